@@ -1,0 +1,1 @@
+"""Cluster data whose kernels do not fit in memory."""

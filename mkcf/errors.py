@@ -1,0 +1,29 @@
+"""Errors meant for users: each names the file and array, the cause, and what to do."""
+
+import math
+
+
+class MkcfError(Exception):
+    """A job failed for a reason that its message explains."""
+
+
+class UsageError(MkcfError, ValueError):
+    """The options are wrong, whatever the data."""
+
+
+class InputError(MkcfError, ValueError):
+    """An input, store or result cannot be used as it is; trying again will not help."""
+
+
+class BudgetError(MkcfError):
+    """The job cannot fit in the memory budget."""
+
+    def __init__(self, job: str, needed: int) -> None:
+        """`needed` is the smallest budget that would do, in bytes, for the whole process."""
+        super().__init__(job, needed)
+        self.job = job
+        self.needed = needed
+
+    def __str__(self) -> str:
+        megabytes = math.ceil(self.needed / 2**20)
+        return f"{self.job} does not fit in the memory budget. Use --max-memory {megabytes}M or more."

@@ -1,0 +1,1 @@
+"""Inputs, the store and results: everything that touches a file."""

@@ -1,0 +1,81 @@
+"""The one protocol between the formats and the jobs."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse import csr_array
+
+from mkcf.options import Role
+
+Block: TypeAlias = NDArray[Any] | csr_array
+
+
+class DenseSource(ABC):
+    """A stack of matrices, read a tile at a time. A plain matrix is a stack of one layer.
+
+    `shape` and `chunks` are (layers, rows, columns), whatever the order in the file. A tile made
+    of whole chunks reads no byte twice.
+    """
+
+    origin: str  # FILE::path, for messages; never holds a credential
+    shape: tuple[int, int, int]
+    chunks: tuple[int, int, int]
+    dtype: np.dtype[Any]
+
+    @abstractmethod
+    def read(self, layers: slice, rows: slice, columns: slice) -> NDArray[Any]:
+        """A 3-D tile in the file's dtype, with any strides. Safe to call from several threads."""
+
+    @abstractmethod
+    def read_cost(self, entries: int) -> int:
+        """Peak bytes of one `read` of so many entries: the tile and the chunks being decoded."""
+
+
+class SparseSource(ABC):
+    """A sparse matrix, read from first row to last."""
+
+    origin: str
+    shape: tuple[int, int]
+    dtype: np.dtype[Any]
+    stored: int  # how many entries the file holds
+
+    @abstractmethod
+    def row_blocks(self, entries: int) -> Iterator[csr_array]:
+        """Consecutive rows, at most `entries` stored values at a time unless one row has more.
+
+        Indices are checked, sorted and unique, with no stored zeros; values are in native order.
+        """
+
+    @abstractmethod
+    def read_cost(self, entries: int) -> int:
+        """Peak bytes while `row_blocks(entries)` is consumed."""
+
+
+Source: TypeAlias = DenseSource | SparseSource
+
+
+@dataclass(frozen=True)
+class Input:
+    """One array and what it means."""
+
+    names: tuple[str, ...]  # one per layer, unique among all inputs: ("rbf",) or ("KH.0", "KH.1")
+    role: Role
+    source: Source
+    feature_names: Sequence[str] | None = None
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """Everything that the inputs say about one set of samples."""
+
+    inputs: tuple[Input, ...]
+    samples: int
+    ids: Sequence[str] | None
+    fingerprint: dict[str, Any]  # JSON: shapes, dtypes, and the files' sizes and times
+    notes: tuple[str, ...] = ()  # how each input was read
+    warnings: tuple[str, ...] = ()
+    held: int = 0  # bytes that stay in memory while the dataset is open, ids included

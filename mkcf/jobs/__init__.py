@@ -1,0 +1,1 @@
+"""The jobs that join files to numerics, within a memory plan."""

@@ -1,0 +1,64 @@
+"""The memory budget: a promise about the peak resident size of the whole process."""
+
+import ctypes
+import re
+import resource
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from mkcf.errors import BudgetError, UsageError
+
+MIB = 2**20
+DEFAULT_AIM = 1024 * MIB
+# The interpreter, the libraries and numba's compiler on a first run, measured with some margin.
+BASELINE = 200 * MIB
+
+_UNITS = {"": 1, "K": 2**10, "M": 2**20, "G": 2**30, "T": 2**40}
+
+
+@dataclass(frozen=True)
+class Budget:
+    """A limit in bytes, or None to aim at 1G and take more only where a job's minimum needs it."""
+
+    limit: int | None = None
+    reserved: int = BASELINE
+
+    def grant(self, job: str, least: int) -> int:
+        """The bytes that `job` may allocate, at least `least`; refuse it if they aren't there."""
+        if self.limit is None:
+            return max(least, DEFAULT_AIM - self.reserved)
+        if self.reserved + least > self.limit:
+            raise BudgetError(job, self.reserved + least)
+        return self.limit - self.reserved
+
+    def less(self, held: int) -> "Budget":
+        """What remains while `held` bytes stay allocated."""
+        return Budget(self.limit, self.reserved + held)
+
+
+def parse_size(size: str | int) -> int:
+    """Bytes in a size such as 256M or 1.5G, with K, M, G and T as powers of 1024."""
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?([KMGT]?)(?:I?B)?", str(size).strip().upper())
+    if not match:
+        raise UsageError(f"--max-memory {size} is not a size. Write it like 256M or 2G.")
+    return int(float(match[1]) * _UNITS[match[2]])
+
+
+def format_size(size: float) -> str:
+    unit = max((u for u in _UNITS if _UNITS[u] <= size), key=_UNITS.__getitem__, default="")
+    return f"{size / _UNITS[unit]:.4g} {unit}iB" if unit else f"{size:.0f} bytes"
+
+
+def peak_memory() -> int:
+    """This process's highest resident size so far, in bytes."""
+    if sys.platform == "linux":  # where ru_maxrss is inherited from a larger parent
+        status = Path("/proc/self/status").read_text()
+        return int(status.partition("VmHWM:")[2].split()[0]) * 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+
+def release_freed_memory() -> None:
+    """Hand freed pages back, so that one stage's leftovers don't count against the next."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
