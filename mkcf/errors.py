@@ -26,4 +26,6 @@ class BudgetError(MkcfError):
 
     def __str__(self) -> str:
         megabytes = math.ceil(self.needed / 2**20)
-        return f"{self.job} does not fit in the memory budget. Use --max-memory {megabytes}M or more."
+        return (
+            f"{self.job} does not fit in the memory budget. Use --max-memory {megabytes}M or more."
+        )

@@ -1,0 +1,40 @@
+"""Run a command, and measure the time and peak memory of its whole process."""
+
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass
+
+MKCF = (sys.executable, "-m", "mkcf")
+
+# A child inherits its parent's peak memory, so the command gets a small parent of its own.
+_SMALL_PARENT = """
+import os, sys, time
+start = time.perf_counter()
+_, status, usage = os.wait4(os.posix_spawnp(sys.argv[2], sys.argv[2:], os.environ), 0)
+peak = usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+with open(sys.argv[1], "w") as report:
+    print(os.waitstatus_to_exitcode(status), time.perf_counter() - start, peak, file=report)
+"""
+
+
+@dataclass(frozen=True)
+class Run:
+    code: int
+    stdout: str
+    stderr: str
+    seconds: float
+    peak_mib: float
+
+
+def measure(*command, check=True, **options):
+    """Options go to `subprocess.run`."""
+    with tempfile.NamedTemporaryFile("r") as report:
+        parent = (sys.executable, "-S", "-c", _SMALL_PARENT, report.name)
+        done = subprocess.run(
+            [*parent, *map(str, command)], capture_output=True, encoding="utf-8", **options
+        )
+        code, seconds, peak = report.read().split()
+    if check and int(code):
+        raise RuntimeError(f"{command} ended with status {code}:\n{done.stderr}")
+    return Run(int(code), done.stdout, done.stderr, float(seconds), float(peak))
