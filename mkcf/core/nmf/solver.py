@@ -1,0 +1,192 @@
+"""Multiplicative updates for Eq. 24, and for every model that leaves some of its terms out."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from mkcf.core.nmf.gram import Gram
+from mkcf.core.nmf.laplacian import Laplacian
+from mkcf.core.nmf.matrix import Block, Floats, Matrix, divide_or_zero, row_dots
+
+# A residual's length comes from a difference of squares, which is noise below this share.
+RESOLUTION = 1e-7
+# Entries that decay past this become zero, before they are denormal and slow.
+NEGLIGIBLE = 1e-100
+# How much of its exponent U's update keeps, on each try. V's update alone cannot rise.
+DAMPING = (1, 1 / 2, 1 / 8, 0)
+
+
+@dataclass(frozen=True)
+class Model:
+    """The terms of the objective. As it stands, this is plain NMF (Eq. 1)."""
+
+    robust: bool = False  # the decoder's error in the l2,1 norm (Eq. 3)
+    encoder: bool = False
+    alpha: float = 0
+    beta: float = 0
+    gamma: float = 0  # the feature term's weight, which is 1 in Eq. 24
+    lambda_: float = 0
+    frobenius: bool = False  # the feature term of Eq. 56
+    reweighting: float = 1 / 2  # Eq. 27 prints 1, which doubles that term's gradient
+    exponent: float = 1  # of the ratio in an update: 1/2 in Eq. 35 and 36
+
+
+class Terms(NamedTuple):
+    """The five terms of Eq. 24, each with its weight."""
+
+    decoder: float
+    encoder: float
+    graph: float
+    features: float
+    sparsity: float
+
+
+@dataclass(frozen=True)
+class Iterate:
+    """The factors, their objective, and the products that the next update needs."""
+
+    u: Floats
+    v: Floats
+    terms: Terms
+    xv: Floats  # X' G1 V, m x r; G1 = I unless the model is robust
+    vv: Floats  # V' G1 V, r x r
+    cu: Floats | None  # C U, m x r
+    g2: Floats | None  # the diagonal of G2, times gamma
+    lv: Floats | None  # L- V, n x r
+
+    @property
+    def objective(self) -> float:
+        return sum(self.terms)
+
+
+class Solver:
+    """`laplacian` is needed for the graph term, and `gram` for the encoder and the feature term."""
+
+    def __init__(
+        self, x: Matrix, model: Model, laplacian: Laplacian | None, gram: Gram | None
+    ) -> None:
+        self.x, self.model, self.laplacian, self.gram = x, model, laplacian, gram
+        self._row_squares = x.row_squares()
+
+    def descend(self, u: Floats, v: Floats) -> Iterator[Iterate]:
+        """Algorithm 1: the start, then each iterate, until no update lowers the objective.
+
+        Eq. 35 can overshoot, and is then taken again with a smaller exponent.
+        """
+        current = self.evaluate(u, v)
+        del u, v
+        while True:
+            yield current
+            for damping in DAMPING:
+                u = _update(current.u, *self.u_gradient(current), damping * self.model.exponent)
+                following = self.evaluate(u, np.empty_like(current.v), update=current)
+                if following.objective <= current.objective:
+                    break
+                del u, following
+            else:
+                return
+            current = following
+
+    def u_gradient(self, at: Iterate) -> tuple[Floats, Floats]:
+        """The numerator and denominator of Eq. 35. The gradient is twice their difference."""
+        model, u = self.model, at.u
+        gain, loss = at.xv * (1 + model.encoder), u @ at.vv
+        if self.gram is None or at.cu is None:
+            return gain, loss
+        if model.encoder:
+            loss += at.cu
+        if at.g2 is not None:
+            g2 = at.g2[:, None]
+            gu = g2 * u
+            gain += model.beta * (self.gram @ gu)
+            gain += model.beta * g2 * at.cu
+            loss += u @ (model.beta**2 * (u.T @ gu))
+            loss += gu @ (model.beta**2 * (u.T @ u))
+        return gain, loss
+
+    def v_gradient(
+        self, at: Iterate, rows: slice, xu: Floats, uu: Floats, total: Floats
+    ) -> tuple[Floats, Floats]:
+        """Those of Eq. 36, for some rows. `total` is V's sum over samples: one row of 1_n V."""
+        model, v = self.model, at.v[rows]
+        gain = (1 + model.encoder) * xu + model.lambda_ * v
+        loss = v @ uu + model.encoder * v + model.lambda_ * total
+        if self.laplacian and at.lv is not None:
+            gain += model.alpha * at.lv[rows]
+            loss += model.alpha * self.laplacian.plus[rows, None] * v
+        return gain, loss
+
+    def evaluate(self, u: Floats, v: Floats, update: Iterate | None = None) -> Iterate:
+        """One pass over X. Given an iterate to `update`, it first fills `v` by Eq. 36.
+
+        A row of V needs only its own row of X, so the same visit updates it and adds its share
+        to the objective and to the next update of U.
+        """
+        model, uu = self.model, u.T @ u
+        total = (update.v if update else v).sum(axis=0)
+        streams_cu = self.gram is not None and self.gram.kept is None
+
+        def visit(rows: slice, block: Block) -> list[Floats]:
+            xu = block @ u
+            if update:
+                gradient = self.v_gradient(update, rows, xu, uu, total)
+                v[rows] = _update(update.v[rows], *gradient, model.exponent)
+            errors, weighted = self._decode(self._row_squares[rows], xu, uu, v[rows])
+            sums = np.array([errors.sum(), np.sum((v[rows] - xu) ** 2) if model.encoder else 0])
+            shares = [sums, v[rows].T @ weighted, block.T @ weighted]
+            return [*shares, block.T @ xu] if streams_cu else shares
+
+        (decoder, encoder), vv, xv, *streamed = self.x.totals(visit)
+        cu = streamed[0] if streams_cu else self.gram @ u if self.gram else None
+        graph, lv = self._smoothness(v)
+        features, g2 = self._relate(u, uu, cu)
+        sparsity = model.lambda_ * (np.sum(v.sum(axis=0) ** 2) - np.vdot(v, v))  # Eq. 22
+        terms = Terms(*map(float, (decoder, encoder, graph, features, sparsity)))
+        return Iterate(u, v, terms, xv, vv, cu, g2, lv)
+
+    def _decode(self, squares: Floats, xu: Floats, uu: Floats, v: Floats) -> tuple[Floats, Floats]:
+        """Each sample's error in Eq. 1 or 3, and G1 V (Eq. 5). G1 cancels in V's own update."""
+        errors = np.maximum(squares + row_dots(v @ uu - 2 * xu, v), 0)
+        if not self.model.robust:
+            return errors, v
+        lengths, g1 = _reweight(errors, squares)
+        return lengths, g1[:, None] * v
+
+    def _smoothness(self, v: Floats) -> tuple[float, Floats | None]:
+        """Eq. 18, and L- V."""
+        if not self.laplacian:
+            return 0, None
+        lv = self.laplacian.minus(v)
+        trace = np.sum(self.laplacian.plus * row_dots(v, v) - row_dots(v, lv))
+        return self.model.alpha * max(trace, 0), lv
+
+    def _relate(self, u: Floats, uu: Floats, cu: Floats | None) -> tuple[float, Floats | None]:
+        """Eq. 20 or 19, and G2 (Eq. 27), from the squared rows of C - beta UU', expanded."""
+        model = self.model
+        if not (model.gamma and self.gram and cu is not None):
+            return 0, None
+        squares = self.gram.row_squares
+        errors = squares + model.beta * (model.beta * row_dots(u @ uu, u) - 2 * row_dots(cu, u))
+        errors = np.maximum(errors, 0)
+        if model.frobenius:
+            return model.gamma * errors.sum(), np.full(len(u), model.gamma)
+        lengths, g2 = _reweight(errors, squares)
+        return model.gamma * lengths.sum(), model.gamma * model.reweighting * g2
+
+
+def _reweight(errors: Floats, squares: Floats) -> tuple[Floats, Floats]:
+    """The residual's row lengths and their inverses, which stay finite where a row fits exactly."""
+    lengths = np.sqrt(np.maximum(errors, RESOLUTION**2 * squares))
+    return lengths, divide_or_zero(1, lengths)
+
+
+def _update(factor: Floats, gain: Floats, loss: Floats, exponent: float) -> Floats:
+    """factor * (gain / loss) ** exponent, in place of `gain`; an entry with no loss is kept."""
+    np.divide(gain, loss, out=gain, where=loss > 0)
+    gain[loss <= 0] = 1
+    gain **= exponent
+    gain *= factor
+    gain[gain < NEGLIGIBLE] = 0
+    return gain
