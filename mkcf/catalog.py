@@ -1,0 +1,35 @@
+"""What a store holds, described without its arrays. Shared by the numerics and the files."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+# similarity, distance: the values of a precomputed matrix
+# sqeuclidean, dot: computed between rows of scaled features
+Measure = Literal["similarity", "distance", "sqeuclidean", "dot"]
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """One ordering of every sample's neighbours."""
+
+    source: str  # the array that it comes from: rbf, or KH.0 in a stack
+    measure: Measure
+    unit_rows: bool = False  # then the cosine of two samples is 1 - sqeuclidean / 2
+    mean_sqeuclidean: float | None = None  # over all pairs of samples
+    recall: float | None = None  # measured, where the search was approximate
+
+    @property
+    def sign(self) -> int:
+        """A value times this is a score: the higher, the nearer."""
+        return 1 if self.measure in ("similarity", "dot") else -1
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How one sparse kernel is made from the first `width` neighbours of a ranking."""
+
+    name: str
+    ranking: int
+    width: int
+    weighting: str
+    parameters: tuple[float, ...] = ()

@@ -1,0 +1,95 @@
+"""Running lists of each sample's best neighbours.
+
+Lists are sorted by falling score, then rising index. That is a total order, so they end up the
+same in whatever order, and however often, candidates are offered.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from mkcf.core.jit import compiled
+
+Indices = NDArray[np.int32]
+Scores = NDArray[np.floating[Any]]
+
+NONE = -1
+
+
+class Found(NamedTuple):
+    """Candidates: `columns[i]` is a neighbour of `rows[i]`, or its diagonal entry."""
+
+    rows: Indices
+    columns: Indices
+    scores: Scores
+
+    @classmethod
+    def join(cls, pieces: "list[Found]") -> "Found":
+        return cls(*(np.concatenate(arrays) for arrays in zip(*pieces, strict=True)))
+
+
+class Neighbors(NamedTuple):
+    """(samples, k) lists, with NONE in the places not filled, and each sample's own score."""
+
+    indices: Indices
+    scores: Scores
+    diagonal: Scores
+
+    @classmethod
+    def empty(cls, samples: int, width: int, dtype: DTypeLike) -> "Neighbors":
+        return cls.above(np.full(samples, -np.inf, dtype), width)
+
+    @classmethod
+    def above(cls, floors: Scores, width: int) -> "Neighbors":
+        """Empty lists that refuse any score below their floor."""
+        indices = np.full((len(floors), width), NONE, np.int32)
+        return cls(indices, np.repeat(floors[:, None], width, axis=1), np.zeros_like(floors))
+
+    def merge(self, found: Found) -> None:
+        _merge(*self, *found)
+
+    def found(self, samples: Indices) -> Found:
+        """What these lists hold, where list i belongs to `samples[i]`."""
+        filled = self.indices != NONE
+        rows = np.repeat(samples, filled.sum(axis=1))
+        neighbors = Found(rows, self.indices[filled], self.scores[filled])
+        if not (own := self.diagonal != 0).any():
+            return neighbors
+        return Found.join([neighbors, Found(samples[own], samples[own], self.diagonal[own])])
+
+
+def lists_memory(samples: int, width: int, dtype: DTypeLike = np.float32) -> int:
+    return samples * (width + 1) * (4 + np.dtype(dtype).itemsize)
+
+
+@compiled
+def offer(indices: Indices, scores: Scores, row: int, column: int, score: float) -> None:
+    """Put a candidate in its place in one list, unless it is there already or ranks too low."""
+    last = indices.shape[1] - 1
+    place = last + 1
+    while place > 0 and score > scores[row, place - 1]:
+        place -= 1
+    # Unsigned, NONE is the highest index and so loses every tie.
+    while place > 0 and score == scores[row, place - 1]:
+        if column == indices[row, place - 1]:
+            return
+        if np.uint32(column) > np.uint32(indices[row, place - 1]):
+            break
+        place -= 1
+    carried_index, carried_score = np.int32(column), score
+    for moved in range(np.uint64(place), np.uint64(last + 1)):
+        carried_index, indices[row, moved] = indices[row, moved], carried_index
+        carried_score, scores[row, moved] = scores[row, moved], carried_score
+
+
+@compiled
+def _merge(
+    indices: Indices, scores: Scores, diagonal: Scores, rows: Indices, columns: Indices, new: Scores
+) -> None:
+    for entry in range(len(rows)):
+        row, column = np.int64(rows[entry]), np.int64(columns[entry])
+        if row == column:
+            diagonal[row] = new[entry]
+        else:
+            offer(indices, scores, row, column, new[entry])

@@ -1,0 +1,86 @@
+"""A sparse kernel times a thin dense matrix: the inner loop of SMKCF."""
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+from numpy.typing import NDArray
+
+from mkcf.core.jit import compiled
+from mkcf.core.kernels import SparseKernel
+
+Floats = NDArray[np.float64]
+
+LANES = 12  # columns summed at once, in vector registers
+
+
+def multiply_rows(kernel: SparseKernel, dense: Floats, rows: slice, out: Floats) -> Floats:
+    """out = kernel[rows] @ dense, for matrices in C order."""
+    _multiply(kernel.indptr[rows.start : rows.stop + 1], kernel.indices, kernel.data, dense, out)
+    return out
+
+
+@compiled
+def _multiply(
+    indptr: NDArray[np.int64],
+    indices: NDArray[np.int32],
+    data: NDArray[np.float32],
+    dense: Floats,
+    out: Floats,
+) -> None:
+    for row in range(len(out)):
+        for column in range(0, dense.shape[1], LANES):
+            _combine(indices, data, dense, out, indptr[row], indptr[row + 1], row, column)
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _combine(typing_context, indices, data, dense, out, first, last, row, column):  # type: ignore[no-untyped-def]
+    """out[row, lanes] = sum of data[e] * dense[indices[e], lanes] over first <= e < last.
+
+    The lanes are the LANES columns from `column` on, or as many as there are. numba will not keep
+    so short a sum in vector registers by itself, so this spells it out in LLVM's terms.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        indices, data, dense, out = (
+            context.make_array(kind)(context, builder, value)
+            for kind, value in zip(signature.args[:4], arguments, strict=False)
+        )
+        first, last, row, column = arguments[4:]
+        width = builder.extract_value(dense.shape, 1)
+        int32, int64 = ir.IntType(32), ir.IntType(64)
+        floats, alignment = ir.VectorType(ir.DoubleType(), LANES), int32(8)
+
+        def repeated(scalar: Any) -> Any:
+            vector = ir.VectorType(scalar.type, LANES)(None)
+            vector = builder.insert_element(vector, scalar, int32(0))
+            return builder.shuffle_vector(vector, vector, ir.VectorType(int32, LANES)(None))
+
+        def lanes_of(matrix: Any, row: Any) -> Any:
+            start = builder.gep(matrix.data, [builder.add(builder.mul(row, width), column)])
+            return builder.bitcast(start, floats.as_pointer())
+
+        def masked(action: str, result: Any, *operands: Any) -> Any:
+            kind = ir.FunctionType(result, [operand.type for operand in operands])
+            name = f"llvm.masked.{action}.v{LANES}f64.p0"
+            return builder.call(
+                cgutils.get_or_insert_function(builder.module, kind, name), operands
+            )
+
+        numbers = ir.VectorType(int64, LANES)(list(range(LANES)))
+        exists = builder.icmp_signed("<", numbers, repeated(builder.sub(width, column)))
+        total = cgutils.alloca_once_value(builder, floats(None))
+        with cgutils.for_range(builder, last, first) as loop:
+            other = builder.sext(builder.load(builder.gep(indices.data, [loop.index])), int64)
+            weight = builder.fpext(
+                builder.load(builder.gep(data.data, [loop.index])), floats.element
+            )
+            values = masked("load", floats, lanes_of(dense, other), alignment, exists, floats(None))
+            term = builder.fmul(repeated(weight), values)
+            builder.store(builder.fadd(builder.load(total), term), total)
+        masked("store", ir.VoidType(), builder.load(total), lanes_of(out, row), alignment, exists)
+
+    return types.void(indices, data, dense, out, first, last, row, column), generate
