@@ -1,0 +1,176 @@
+"""HDF5, which also carries NetCDF-4, MATLAB v7.3, AnnData and 10x files."""
+
+import importlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+from numpy.typing import NDArray
+
+from mkcf.errors import InputError
+from mkcf.io.formats import limits
+from mkcf.io.formats.raw import Bytes, RawArray, file_stamp
+from mkcf.io.formats.tree import (
+    Array,
+    Group,
+    Index,
+    Node,
+    Opaque,
+    Shape,
+    Survey,
+    as_text,
+    by_chunk,
+    chunk_grid,
+    damaged,
+    extent,
+    inside,
+    line_chunks,
+)
+from mkcf.memory import MIB
+
+
+@contextmanager
+def open_file(path: str | Path) -> Iterator[h5py.File]:
+    # No chunk cache, since each chunk is read once. No lock, since some NFS mounts have none.
+    try:
+        file = h5py.File(path, "r", rdcc_nbytes=0, locking="best-effort")
+    except BlockingIOError as error:
+        raise InputError(f"{path} is being written by another program. Close it there.") from error
+    with file:
+        yield file
+
+
+class Hdf5Group(Group):
+    def __init__(self, group: h5py.Group, origin: str) -> None:
+        self._group, self.origin, self.attrs = group, origin, group.attrs
+
+    def names(self) -> Iterable[str]:
+        return iter(self._group)
+
+    def get(self, name: str) -> Node | None:
+        if name in ("", ".") or (link := self._group.get(name, getlink=True)) is None:
+            return None
+        origin = inside(self.origin, name)
+        if not isinstance(link, h5py.HardLink) and self._group.get(name) is None:
+            target = inside(getattr(link, "filename", self.origin.partition("::")[0]), link.path)
+            raise InputError(f"{origin} is a link to {target}, which is missing. Restore it.")
+        return self.wrap(self._group[name], origin)
+
+    def wrap(self, member: Any, origin: str) -> Node:
+        if isinstance(member, h5py.Group):
+            return Hdf5Group(member, origin)
+        if isinstance(member, h5py.Dataset) and member.shape is not None:
+            return Hdf5Array(member, origin)
+        return Opaque(origin, "not an array")
+
+
+class Hdf5Array(Array):
+    def __init__(self, dataset: h5py.Dataset, origin: str) -> None:
+        chunks = dataset.chunks or line_chunks(dataset.shape)
+        super().__init__(origin, dataset.shape, dataset.dtype, chunks)
+        self._dataset, self.attrs = dataset, dataset.attrs
+        settings = dataset.id.get_create_plist()
+        self._filters = [settings.get_filter(i) for i in range(settings.get_nfilters())]
+        if self.dtype.kind == "f" and abs(dataset.fillvalue) > 9e36:  # NetCDF's unwritten value
+            self.attrs = {"_FillValue": dataset.fillvalue, **self.attrs}
+        self._chunked = dataset.chunks is not None
+        self._decoding = self.chunk_bytes * min(2, len(self._filters)) + self.chunk_bytes
+        if dataset.is_virtual:
+            self._decoding = max((s._decoding for s in self._sources()), default=0)
+
+    @cached_property
+    def _raw(self) -> RawArray | None:
+        """Contiguous numbers are read past the library, whose lock admits one thread at a time."""
+        dataset = self._dataset
+        if not self.is_numeric or self._chunked or not dataset.id.get_storage_size():
+            return None
+        offset = dataset.id.get_offset()
+        if offset is None or dataset.id.get_type() != h5py.h5t.py_create(self.dtype):
+            return None
+        return RawArray(self.origin, Bytes(dataset.file.filename), offset, self.shape, self.dtype)
+
+    def read(self, index: Index) -> NDArray[Any]:
+        if self._raw:
+            return self._raw.read(index)
+        self._require_filters()
+        if self._filters or not self._chunked or extent(index) == self.chunks:
+            return np.asarray(self._dataset[index])
+        # Unfiltered chunks would be scattered into the tile by one system call for each row.
+        out = np.empty(extent(index), self.dtype)
+        for there, here in by_chunk(index, self.chunks):
+            out[here] = self._dataset[there]
+        return out
+
+    def read_cost(self, entries: int) -> int:
+        return entries * self.dtype.itemsize + self._decoding + MIB // 2
+
+    def _require_filters(self) -> None:
+        for code, _, _, name in self._filters:
+            if not h5py.h5z.filter_avail(code):
+                with suppress(ImportError):
+                    importlib.import_module("hdf5plugin")  # registers its filters
+            if not h5py.h5z.filter_avail(code):
+                label = as_text(name).partition(" ")[0].rstrip(";") or code
+                raise InputError(
+                    f"{self.origin} needs the HDF5 filter {label}. Install the extra with "
+                    "pip install 'mkcf[hdf5]', or save the array with gzip."
+                )
+
+    def survey(self) -> Survey | None:
+        dataset = self._dataset
+        self._require_filters()
+        stamp: list[Any] = [file_stamp(dataset.file.filename)]  # a link may lead to another file
+        for name, _, _ in dataset.external or ():
+            stamp.append(file_stamp(name))
+        cell = dataset.chunks or tuple(max(1, length) for length in self.shape)
+        present = np.ones(chunk_grid(self.origin, self.shape, cell), bool)
+        if dataset.is_virtual:
+            stamp += [self._survey_source(source) for source in self._sources()]
+            mapped = sum(m.vspace.get_select_npoints() for m in dataset.virtual_sources())
+            if mapped < self.size:
+                raise damaged(self.origin, f"{self.size - mapped:,} of its values have no source")
+        elif self.size and not (stored := dataset.id.get_storage_size()):
+            raise InputError(f"{self.origin} was created but never written. Save it again.")
+        elif self.size:
+            stored = min(stored, stamp[-1]["bytes"])
+            limits.check_expansion(self.origin, stored, self.size * self.dtype.itemsize)
+            if self._chunked and dataset.id.get_num_chunks() < present.size:
+                present[...] = False
+                dataset.id.chunk_iter(
+                    lambda c: present.__setitem__(tuple(np.floor_divide(c.chunk_offset, cell)), 1)
+                )
+
+        def name_of(at: Shape) -> str:
+            return f"at {tuple(np.multiply(at, cell).tolist())}"
+
+        return Survey(cell, present, name_of, dataset.fillvalue, stamp)
+
+    def _survey_source(self, source: "Hdf5Array") -> Any:
+        survey = source.survey()
+        if survey and not survey.present.all():
+            raise damaged(self.origin, f"its source {source.origin} is partly unwritten")
+        return survey and survey.stamp
+
+    def _sources(self) -> Iterator["Hdf5Array"]:
+        """The arrays behind a virtual one. HDF5 itself reads a missing source as zeros."""
+        own = Path(self._dataset.file.filename)
+        for mapping in self._dataset.virtual_sources():
+            name = Path(own.name if mapping.file_name == "." else mapping.file_name)
+            places = (own.parent / name, name, own.parent / name.name)
+            origin = inside(str(name), mapping.dset_name)
+            missing = InputError(
+                f"{self.origin} is a virtual data set, and its source {origin} is missing. "
+                "Put the source back under that name."
+            )
+            if not (path := next(filter(Path.is_file, places), None)):
+                raise missing
+            with open_file(path) as file:
+                if not isinstance(source := file.get(mapping.dset_name), h5py.Dataset):
+                    raise missing
+                if source.size < mapping.vspace.get_select_npoints():
+                    raise damaged(self.origin, f"its source {origin} has shrunk")
+                yield Hdf5Array(source, origin)

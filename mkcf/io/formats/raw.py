@@ -1,0 +1,124 @@
+"""Arrays that lie in a file as plain bytes. Read, not mapped: mapped pages are resident."""
+
+import math
+import os
+import tempfile
+import threading
+import weakref
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mkcf.io.formats.tree import Array, Index, Shape, damaged, extent, line_chunks
+from mkcf.memory import MIB
+
+PIECE = MIB // 4
+
+
+class Bytes:
+    """A file that any thread may read at any offset. It closes when nothing refers to it."""
+
+    def __init__(self, path: str | None = None) -> None:
+        """Without a path, a temporary file that leaves nothing behind."""
+        with Path(path).open("rb") if path else tempfile.TemporaryFile() as file:
+            self._descriptor = os.dup(file.fileno())
+        weakref.finalize(self, os.close, self._descriptor)
+        self.size = os.fstat(self._descriptor).st_size
+
+    def read_into(self, out: NDArray[Any], offset: int) -> None:
+        """Fill a C-contiguous array."""
+        view = out.reshape(-1).view(np.uint8)
+        while view.size:
+            if not (count := os.preadv(self._descriptor, [view[: 2**30].data], offset)):
+                raise EOFError("it ends early")
+            view, offset = view[count:], offset + count
+
+    def read(self, offset: int, count: int, dtype: Any = np.uint8) -> NDArray[Any]:
+        out = np.empty(count, dtype)
+        self.read_into(out, offset)
+        return out
+
+    def write(self, values: NDArray[Any], offset: int) -> int:
+        """Returns the offset after the values."""
+        view = np.ascontiguousarray(values).reshape(-1).view(np.uint8)
+        while view.size:
+            count = os.pwrite(self._descriptor, view[: 2**30].data, offset)
+            view, offset = view[count:], offset + count
+        return offset
+
+
+class Unpacked(Bytes):
+    """A compressed stream of known size, unpacked to a temporary file as far as it is read."""
+
+    def __init__(self, pieces: Iterator[bytes], size: int) -> None:
+        super().__init__()
+        self.size, self._pieces, self._done, self._lock = size, pieces, 0, threading.Lock()
+
+    def read_into(self, out: NDArray[Any], offset: int) -> None:
+        # Near the end go on to it, where the stream's checksum is.
+        end = offset + out.nbytes
+        goal = end if end + 8 < self.size else self.size + 1
+        with self._lock:
+            while self._done < goal and (piece := next(self._pieces, None)) is not None:
+                self._done = self.write(np.frombuffer(piece, np.uint8), self._done)
+            if self._done > self.size:
+                raise ValueError("it unpacks to more than its stated size")
+        super().read_into(out, offset)
+
+
+def inflate(file: Bytes, start: int, size: int) -> Iterator[bytes]:
+    """The pieces of a zlib stream."""
+    stream = zlib.decompressobj()
+    for offset in range(start, start + size, PIECE // 16):
+        packed = file.read(offset, min(PIECE // 16, start + size - offset)).tobytes()
+        while piece := stream.decompress(packed, PIECE):
+            yield piece
+            packed = stream.unconsumed_tail
+    if not stream.eof:
+        raise EOFError("a compressed part ends early")
+
+
+class RawArray(Array):
+    """A C-order array at an offset."""
+
+    def __init__(
+        self, origin: str, file: Bytes, offset: int, shape: Shape, dtype: np.dtype[Any]
+    ) -> None:
+        super().__init__(origin, shape, dtype, line_chunks(shape))
+        if offset + self.size * dtype.itemsize > file.size:
+            raise damaged(origin, f"it ends before its {self.size:,} values do")
+        self._file, self._offset = file, offset
+
+    def read(self, index: Index) -> NDArray[Any]:
+        out = np.empty(extent(index), self.dtype)
+        if not index:
+            self._file.read_into(out, self._offset)
+        elif out.size:
+            self._fill(out, self._offset, index, self.shape)
+        return out
+
+    def read_cost(self, entries: int) -> int:
+        return entries * self.dtype.itemsize + PIECE
+
+    def _fill(self, out: NDArray[Any], offset: int, index: Index, shape: Shape) -> None:
+        stride = math.prod(shape[1:]) * self.dtype.itemsize
+        offset += index[0].start * stride
+        if out.shape[1:] == shape[1:]:
+            self._file.read_into(out, offset)
+        elif stride <= 4096:  # cheaper to read the gaps than to skip them
+            for i in range(0, len(out), step := PIECE // stride):
+                lines = np.empty((min(step, len(out) - i), *shape[1:]), self.dtype)
+                self._file.read_into(lines, offset + i * stride)
+                out[i : i + step] = lines[:, *index[1:]]
+        else:
+            for i, line in enumerate(out):
+                self._fill(line, offset + i * stride, index[1:], shape[1:])
+
+
+def file_stamp(path: str) -> dict[str, int]:
+    status = Path(path).stat()
+    return {"bytes": status.st_size, "modified_ns": status.st_mtime_ns}

@@ -1,0 +1,85 @@
+"""Sample ids: held compactly, and written to tables with one reversible escape."""
+
+import operator
+import re
+from array import array
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
+from typing import overload
+
+import numpy as np
+from numpy.typing import NDArray
+
+_NUMBER = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
+# What a spreadsheet would run, or a CSV parser unquote. A signed number is neither.
+_ACTIVE = re.compile(rf'(?!{_NUMBER}\Z) *[=+\-@"]', re.ASCII)
+_SPECIAL = re.compile(r"[\\\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufeff]")
+_ESCAPED = re.compile(r'\\(u[0-9a-f]{4}|[\\tnr =+\-@"])')
+_LETTERS = {"\\": "\\", "\t": "t", "\n": "n", "\r": "r"}
+_CHARACTERS = {letter: character for character, letter in _LETTERS.items()}
+
+
+def escape(text: str) -> str:
+    r"""Text as one safe cell of a TSV file: \\, \t, \n, \r, \uXXXX, and \= for a formula."""
+    safe = _SPECIAL.sub(lambda m: "\\" + _LETTERS.get(m[0], f"u{ord(m[0]):04x}"), text)
+    return "\\" + safe if _ACTIVE.match(text) else safe
+
+
+def unescape(text: str) -> str:
+    """The inverse of `escape`."""
+    return _ESCAPED.sub(
+        lambda m: chr(int(m[1][1:], 16)) if m[1][0] == "u" else _CHARACTERS.get(m[1], m[1]), text
+    )
+
+
+class Texts(Sequence[str]):
+    """A list of strings at 8 bytes each beyond their UTF-8, where Python's own takes about 60."""
+
+    def __init__(self, texts: Iterable[str] = ()) -> None:
+        self._bytes = bytearray()
+        self._ends = array("q", [0])
+        for text in texts:
+            self.append(text)
+
+    def append(self, text: str) -> None:
+        self._bytes += text.encode(errors="surrogatepass")
+        self._ends.append(len(self._bytes))
+
+    @property
+    def nbytes(self) -> int:
+        return len(self._bytes) + 8 * len(self._ends)
+
+    def __len__(self) -> int:
+        return len(self._ends) - 1
+
+    @overload
+    def __getitem__(self, index: int) -> str: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[str]: ...
+    def __getitem__(self, index: int | slice) -> str | list[str]:
+        if isinstance(index, slice):
+            return [self[i] for i in range(len(self))[index]]
+        i = range(len(self))[index]
+        return self._bytes[self._ends[i] : self._ends[i + 1]].decode(errors="surrogatepass")
+
+    def __iter__(self) -> Iterator[str]:
+        for start, end in pairwise(self._ends):
+            yield self._bytes[start:end].decode(errors="surrogatepass")
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Sequence):
+            return NotImplemented
+        return len(self) == len(other) and all(map(operator.eq, self, other))
+
+
+def hashes(ids: Sequence[str]) -> NDArray[np.int64]:
+    """Stand-ins for comparing many ids without a Python object for each."""
+    return np.fromiter(map(hash, ids), np.int64, len(ids))
+
+
+def repeats(ids: Sequence[str]) -> NDArray[np.intp]:
+    """The positions of the ids that also occur earlier."""
+    keys = hashes(ids)
+    order = np.argsort(keys, kind="stable")
+    keys.sort()
+    return np.sort(order[1:][keys[1:] == keys[:-1]])
