@@ -69,6 +69,23 @@ class NmfOptions:
     encoder: bool = True
     feature_norm: FeatureNorm | None = None
 
+    def __post_init__(self) -> None:
+        for flag in ("alpha", "beta", "lambda_", "w1", "w2"):
+            require_at_least(f"--{flag.rstrip('_')}", getattr(self, flag), 0)
+        require_at_least("--walk-length", self.walk_length, 1)
+        require_choice("--feature-norm", self.feature_norm, FeatureNorm)
+
+    def require_terms_of(self, method: Method) -> None:
+        """Refuse an option for a term that the method lacks."""
+        allowed = NmfOptions(alpha=self.alpha if method == "gnmf" else None)
+        if method != "asnmf-srp" and self != allowed:
+            name = next(name for name, value in vars(self).items() if value != vars(allowed)[name])
+            flag = "no-encoder" if name == "encoder" else name.rstrip("_").replace("_", "-")
+            raise UsageError(
+                f"--{flag} sets a term that {method} does not have. "
+                "Use --method asnmf-srp, or leave it out."
+            )
+
 
 @dataclass(frozen=True)
 class ClusterOptions:

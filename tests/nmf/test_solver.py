@@ -12,6 +12,7 @@ from mkcf.core.nmf.laplacian import Laplacian, neighbor_graph
 from mkcf.core.nmf.matrix import Matrix
 from mkcf.core.nmf.solver import Model, Solver
 from mkcf.core.parallel import Pool
+from mkcf.spans import spans
 from tests.helpers import squared_distances
 from tests.nmf import twin
 
@@ -42,8 +43,8 @@ def neighbors_of(x, count=4):
 
 
 def matrix(x, form=np.asarray, threads=1, height=16):
-    blocks = [form(x[first : first + height]) for first in range(0, len(x), height)]
-    return Matrix(blocks, x.shape, height, Pool(threads))
+    cuts = spans(len(x), height)
+    return Matrix([form(x[rows]) for rows in cuts], cuts, x.shape[1], Pool(threads))
 
 
 def solver_for(x, model, w2, **layout):

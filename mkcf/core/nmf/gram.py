@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mkcf.core.jit import compiled
-from mkcf.core.nmf.matrix import Block, Floats, Matrix, row_dots
+from mkcf.core.nmf.matrix import Block, Floats, Matrix, row_dots, transposed_product
 from mkcf.progress import SILENT, Reporter
 from mkcf.spans import spans
 
@@ -17,7 +17,7 @@ class Gram:
 
     def __init__(self, x: Matrix, reporter: Reporter = SILENT) -> None:
         self._x = x
-        features = x.shape[1]
+        features = x.features
         self.kept: Floats | None = None
         self.row_squares = np.zeros(features)
         with reporter.stage("Relating the features", features**2) as advance:
@@ -40,12 +40,12 @@ class Gram:
         """C A, in one pass over X unless C is kept."""
         if self.kept is not None:
             return self.kept @ factor
-        return self._x.totals(lambda _, block: [block.T @ (block @ factor)])[0]
+        return self._x.totals(lambda _, block: [transposed_product(block, block @ factor)])[0]
 
 
 def _panel(x: Matrix, first: int, height: int) -> Floats:
     """C[first : first + height, first:]."""
-    panel = np.zeros((height, x.shape[1] - first))
+    panel = np.zeros((height, x.features - first))
     for block in x.blocks:
         if isinstance(block, np.ndarray):
             _add_dense(x, block, first, panel)

@@ -18,25 +18,22 @@ Result = TypeVar("Result")
 
 @dataclass(frozen=True)
 class Matrix:
-    """Blocks of `height` rows, all dense or all CSR with sorted indices, held or read on demand.
+    """Blocks of rows, all dense or all CSR with sorted indices, held or read on demand.
 
-    Sums run over the blocks in order, so they depend on `height` and on nothing else.
+    Sums run over the blocks in order, so they depend on `spans` and on nothing else.
     """
 
     blocks: Sequence[Block]
-    shape: tuple[int, int]
-    height: int
+    spans: Sequence[slice]
+    features: int
     pool: Pool
 
     def sweep(self, visit: Callable[[slice, Block], Result]) -> Iterator[Result]:
         """One pass: `visit(rows, X[rows])` for each block, in float64."""
-
-        def visit_block(index: int) -> Result:
-            first = index * self.height
-            rows = slice(first, min(first + self.height, self.shape[0]))
-            return visit(rows, in_float64(self.blocks[index]))
-
-        return self.pool.map(visit_block, range(len(self.blocks)))
+        return self.pool.map(
+            lambda index: visit(self.spans[index], in_float64(self.blocks[index])),
+            range(len(self.spans)),
+        )
 
     def totals(self, visit: Callable[[slice, Block], list[Floats]]) -> list[Floats]:
         """The sums of the arrays that a sweep returns."""
@@ -56,6 +53,11 @@ def in_float64(block: Block) -> Block:
     if isinstance(block, np.ndarray):
         return np.asarray(block, np.float64)
     return csr_array((np.asarray(block.data, np.float64), block.indices, block.indptr), block.shape)
+
+
+def transposed_product(block: Block, factor: Floats) -> Floats:
+    """X'A, in the order that BLAS does nearly twice as fast for a narrow A."""
+    return np.asarray((factor.T @ block).T)
 
 
 def row_dots(first: Floats, second: Floats) -> Floats:

@@ -8,7 +8,7 @@ import numpy as np
 
 from mkcf.core.nmf.gram import Gram
 from mkcf.core.nmf.laplacian import Laplacian
-from mkcf.core.nmf.matrix import Block, Floats, Matrix, divide_or_zero, row_dots
+from mkcf.core.nmf.matrix import Block, Floats, Matrix, divide_or_zero, row_dots, transposed_product
 
 # A residual's length comes from a difference of squares, which is noise below this share.
 RESOLUTION = 1e-7
@@ -135,8 +135,8 @@ class Solver:
                 v[rows] = _update(update.v[rows], *gradient, model.exponent)
             errors, weighted = self._decode(self._row_squares[rows], xu, uu, v[rows])
             sums = np.array([errors.sum(), np.sum((v[rows] - xu) ** 2) if model.encoder else 0])
-            shares = [sums, v[rows].T @ weighted, block.T @ weighted]
-            return [*shares, block.T @ xu] if streams_cu else shares
+            shares = [sums, v[rows].T @ weighted, transposed_product(block, weighted)]
+            return [*shares, transposed_product(block, xu)] if streams_cu else shares
 
         (decoder, encoder), vv, xv, *streamed = self.x.totals(visit)
         cu = streamed[0] if streams_cu else self.gram @ u if self.gram else None
