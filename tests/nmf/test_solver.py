@@ -4,29 +4,35 @@ from itertools import islice, pairwise
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy.sparse import csr_array
+from scipy.sparse import block_diag, csr_array
 
 from mkcf.core.nmf import gram as gram_module
-from mkcf.core.nmf.gram import Gram
 from mkcf.core.nmf.laplacian import Laplacian, neighbor_graph
 from mkcf.core.nmf.matrix import Matrix
-from mkcf.core.nmf.solver import Model, Solver
+from mkcf.core.nmf.model import choose_model
+from mkcf.core.nmf.solver import Solver
 from mkcf.core.parallel import Pool
+from mkcf.options import NmfOptions
 from mkcf.spans import spans
 from tests.helpers import squared_distances
 from tests.nmf import twin
 
-PUBLISHED = Model(encoder=True, alpha=2, beta=3, gamma=1, lambda_=0.01, reweighting=1, exponent=0.5)
-# The model, its w2, and the twin of its updates.
+
+def published(method="asnmf-srp", **options):
+    return choose_model(method, "paper", NmfOptions(**options))
+
+
+WEIGHTS = {"alpha": 2, "beta": 3, "lambda_": 0.01}
+PUBLISHED = published(**WEIGHTS)
 VARIANTS = {
-    "published": (PUBLISHED, 1, twin.asnmf_srp),
-    "default": (replace(PUBLISHED, gamma=0.3, reweighting=0.5), 1, twin.asnmf_srp),
-    "no encoder": (replace(PUBLISHED, encoder=False), 1, twin.asnmf_srp),
-    "first order": (PUBLISHED, 0, twin.asnmf_srp),
-    "frobenius": (replace(PUBLISHED, frobenius=True), 1, twin.asnmf_srp),
-    "nmf": (Model(), 0, twin.nmf),
-    "rnmf": (Model(robust=True), 0, twin.rnmf),
-    "gnmf": (Model(alpha=2), 0, twin.gnmf),
+    "published": (PUBLISHED, twin.asnmf_srp),
+    "balanced": (replace(PUBLISHED, gamma=0.3, reweighting=0.5), twin.asnmf_srp),
+    "no encoder": (published(**WEIGHTS, encoder=False), twin.asnmf_srp),
+    "first order": (published(**WEIGHTS, w2=0), twin.asnmf_srp),
+    "frobenius": (published(**WEIGHTS, feature_norm="frobenius"), twin.asnmf_srp),
+    "nmf": (published("nmf"), twin.nmf),
+    "rnmf": (published("rnmf"), twin.rnmf),
+    "gnmf": (published("gnmf", alpha=2), twin.gnmf),
 }
 every_variant = pytest.mark.parametrize("variant", VARIANTS)
 
@@ -47,15 +53,12 @@ def matrix(x, form=np.asarray, threads=1, height=16):
     return Matrix([form(x[rows]) for rows in cuts], cuts, x.shape[1], Pool(threads))
 
 
-def solver_for(x, model, w2, **layout):
-    blocks = matrix(x, **layout)
-    graph = Laplacian(neighbor_graph(neighbors_of(x)), 1, w2, 2, blocks.pool)
-    gram = Gram(blocks) if model.encoder or model.gamma else None
-    return Solver(blocks, model, graph if model.alpha else None, gram)
+def solver_for(x, model, balance_for=None, **layout):
+    return Solver(matrix(x, **layout), neighbor_graph(neighbors_of(x)), model, balance_for)
 
 
-def dense_problem(x, w2):
-    return x.T.astype(float), twin.laplacian(twin.first_order(neighbors_of(x)), w2=w2)
+def dense_problem(x, model):
+    return x.T.astype(float), twin.laplacian(twin.first_order(neighbors_of(x)), w2=model.w2)
 
 
 @every_variant
@@ -63,10 +66,10 @@ def dense_problem(x, w2):
 @pytest.mark.parametrize("panel", [2**21, 40], ids=["C kept", "C streamed"])
 def test_every_iterate_equals_the_twin(variant, form, panel, monkeypatch):
     monkeypatch.setattr(gram_module, "PANEL_ENTRIES", panel)
-    model, w2, step = VARIANTS[variant]
+    model, step = VARIANTS[variant]
     x, u, v = sample()
-    problem = dense_problem(x, w2)
-    iterates = list(islice(solver_for(x, model, w2, form=form).descend(u, v), 25))
+    problem = dense_problem(x, model)
+    iterates = list(islice(solver_for(x, model, form=form).descend(u, v), 25))
     assert len(iterates) == 25
     v = v.T
     for iterate in iterates:
@@ -84,9 +87,9 @@ def slopes(function, point, step=1e-6):
 
 @every_variant
 def test_gradients_equal_finite_differences(variant):
-    model, w2, _ = VARIANTS[variant]
+    model, _ = VARIANTS[variant]
     x, u, v = sample(samples=20, features=7)
-    solver, problem = solver_for(x, model, w2), dense_problem(x, w2)
+    solver, problem = solver_for(x, model), dense_problem(x, model)
     at = solver.evaluate(u, v)
     # Eq. 28, as printed, is the gradient of Eq. 24 with its fourth term doubled.
     doubled = model.reweighting == 1 and not model.frobenius
@@ -126,7 +129,7 @@ def test_zero_rows_and_columns_stay_finite(variant, form):
     x, u, v = sample()
     x[[0, 20]] = x[:, [1, 12]] = x[32:] = 0
     for data in (x, 0 * x):
-        solver = solver_for(data, *VARIANTS[variant][:2], form=form)
+        solver = solver_for(data, VARIANTS[variant][0], form=form)
         *_, last = islice(solver.descend(u, v), 40)
         assert np.isfinite(last.terms).all() and np.isfinite(last.v).all()
         assert last.objective < solver.evaluate(u, v).objective
@@ -137,9 +140,9 @@ def test_zero_rows_and_columns_stay_finite(variant, form):
 @pytest.mark.filterwarnings("error")
 def test_an_exact_fit_is_kept(variant):
     u, v = np.eye(3).repeat(4, axis=0) / 2, 2 * np.eye(3).repeat(10, axis=0)
-    model, w2, _ = VARIANTS[variant]
+    model, _ = VARIANTS[variant]
     exact = replace(model, beta=40, lambda_=0)  # V'V = 40 I, so C = 40 UU'
-    *_, last = islice(solver_for(v @ u.T, exact, w2).descend(u, v), 5)
+    *_, last = islice(solver_for(v @ u.T, exact).descend(u, v), 5)
     assert_allclose(last.u, u, atol=1e-9)
     assert_allclose(last.v, v, atol=1e-9)
     assert last.objective < 1e-4
@@ -147,13 +150,13 @@ def test_an_exact_fit_is_kept(variant):
 
 def test_an_update_that_would_rise_is_damped():
     x, u, v = sample()
-    model, problem = replace(PUBLISHED, beta=10), dense_problem(x, 1)
+    model, problem = replace(PUBLISHED, beta=10), dense_problem(x, PUBLISHED)
     plain, factors = [], (u, v.T)
     for _ in range(300):
         plain.append(sum(twin.terms(*problem, *factors, model)))
         factors = twin.asnmf_srp(*problem, *factors, model)
     assert np.diff(plain).max() > 1e-6
-    guarded = [at.objective for at in islice(solver_for(x, model, 1).descend(u, v), 300)]
+    guarded = [at.objective for at in islice(solver_for(x, model).descend(u, v), 300)]
     assert np.diff(guarded).max() <= 0
     assert guarded[-1] <= plain[-1]
 
@@ -161,11 +164,11 @@ def test_an_update_that_would_rise_is_damped():
 @every_variant
 @pytest.mark.parametrize("scale", [1e-3, 1, 1e3])
 def test_the_objective_never_rises(variant, scale):
-    model, w2, _ = VARIANTS[variant]
+    model, _ = VARIANTS[variant]
     x, u, v = sample(seed=1)
     x *= scale
-    problem = dense_problem(x, w2)
-    iterates = islice(solver_for(x, model, w2).descend(u, v), 60)
+    problem = dense_problem(x, model)
+    iterates = islice(solver_for(x, model).descend(u, v), 60)
     values = [sum(twin.terms(*problem, at.u, at.v.T, model)) for at in iterates]
     assert len(values) == 60
     assert all(after <= before * (1 + 1e-12) for before, after in pairwise(values))
@@ -176,8 +179,24 @@ def test_threads_change_no_bit(form, monkeypatch):
     monkeypatch.setattr(gram_module, "PANEL_ENTRIES", 40)
     x, u, v = sample(samples=200)
     one, three = (
-        next(islice(solver_for(x, PUBLISHED, 1, form=form, threads=n).descend(u, v), 10, None))
+        next(islice(solver_for(x, PUBLISHED, form=form, threads=n).descend(u, v), 10, None))
         for n in (1, 3)
     )
     assert_array_equal(one.v, three.v)
     assert one.terms == three.terms
+
+
+@pytest.mark.parametrize("norm", ["l21", "frobenius"])
+def test_balanced_terms_follow_the_size_and_units_of_the_data(norm):
+    model = choose_model("asnmf-srp", "default", NmfOptions(feature_norm=norm))
+    x, u, v = sample()
+    graph = neighbor_graph(neighbors_of(x))
+
+    def terms(x, graph, v):
+        return np.array(Solver(matrix(x), graph, model, balance_for=3).evaluate(u, v).terms)
+
+    plain = terms(x, graph, v)
+    assert_allclose(terms(1024 * x, graph, 1024 * v), 1024**2 * plain)
+    fourfold = terms(np.tile(x, (4, 1)), block_diag([graph] * 4, "csr"), np.tile(v, (4, 1)))
+    assert_allclose(fourfold[:4], 4 * plain[:4])
+    assert_allclose(fourfold[4], 4 * plain[4], rtol=2 / len(x))  # Eq. 22 leaves out i = j

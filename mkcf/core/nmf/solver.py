@@ -1,14 +1,17 @@
 """Multiplicative updates for Eq. 24, and for every model that leaves some of its terms out."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from mkcf.core.nmf.gram import Gram
 from mkcf.core.nmf.laplacian import Laplacian
 from mkcf.core.nmf.matrix import Block, Floats, Matrix, divide_or_zero, row_dots, transposed_product
+from mkcf.core.nmf.model import Model
+from mkcf.progress import SILENT, Reporter
 
 # A residual's length comes from a difference of squares, which is noise below this share.
 RESOLUTION = 1e-7
@@ -16,21 +19,6 @@ RESOLUTION = 1e-7
 NEGLIGIBLE = 1e-100
 # How much of its exponent U's update keeps, on each try. V's update alone cannot rise.
 DAMPING = (1, 1 / 2, 1 / 8, 0)
-
-
-@dataclass(frozen=True)
-class Model:
-    """The terms of the objective. As it stands, this is plain NMF (Eq. 1)."""
-
-    robust: bool = False  # the decoder's error in the l2,1 norm (Eq. 3)
-    encoder: bool = False
-    alpha: float = 0
-    beta: float = 0
-    gamma: float = 0  # the feature term's weight, which is 1 in Eq. 24
-    lambda_: float = 0
-    frobenius: bool = False  # the feature term of Eq. 56
-    reweighting: float = 1 / 2  # Eq. 27 prints 1, which doubles that term's gradient
-    exponent: float = 1  # of the ratio in an update: 1/2 in Eq. 35 and 36
 
 
 class Terms(NamedTuple):
@@ -62,13 +50,41 @@ class Iterate:
 
 
 class Solver:
-    """`laplacian` is needed for the graph term, and `gram` for the encoder and the feature term."""
+    """One model on one X. `graph` is W1; `balance_for` is r, where the weights are relative."""
 
     def __init__(
-        self, x: Matrix, model: Model, laplacian: Laplacian | None, gram: Gram | None
+        self,
+        x: Matrix,
+        graph: csr_array | None,
+        model: Model,
+        balance_for: int | None = None,
+        reporter: Reporter = SILENT,
     ) -> None:
-        self.x, self.model, self.laplacian, self.gram = x, model, laplacian, gram
-        self._row_squares = x.row_squares()
+        self.x, self.row_squares = x, x.row_squares()
+        self.gram = Gram(x, reporter) if model.encoder or model.gamma else None
+        self.laplacian = None
+        if graph is not None and model.alpha:
+            self.laplacian = Laplacian(graph, model.w1, model.w2, model.walk_length, x.pool)
+        self.model = self._balance(model, balance_for) if balance_for else model
+
+    def _balance(self, model: Model, concepts: int) -> Model:
+        """Read the weights as relative to the data, so that every term grows as |X|_F^2 does.
+
+        U then has no units and V has those of X, whatever the number of samples or neighbours.
+        """
+        energy = float(self.row_squares.sum())
+        degree = float(self.laplacian.plus.mean()) if self.laplacian else 0
+        squares = self.gram.row_squares if self.gram else np.zeros(1)
+        relations = float(np.sum(squares if model.frobenius else np.sqrt(squares)))
+        return replace(
+            model,
+            alpha=model.alpha / (degree or 1),
+            # With unit columns in U, C is about U (V'V) U', and V'V has this mean diagonal.
+            beta=model.beta * energy / concepts,
+            gamma=model.gamma * energy / (relations or 1),
+            # Eq. 22 adds a product for every pair of samples that share a concept.
+            lambda_=model.lambda_ * concepts / len(self.row_squares),
+        )
 
     def descend(self, u: Floats, v: Floats) -> Iterator[Iterate]:
         """Algorithm 1: the start, then each iterate, until no update lowers the objective.
@@ -133,7 +149,7 @@ class Solver:
             if update:
                 gradient = self.v_gradient(update, rows, xu, uu, total)
                 v[rows] = _update(update.v[rows], *gradient, model.exponent)
-            errors, weighted = self._decode(self._row_squares[rows], xu, uu, v[rows])
+            errors, weighted = self._decode(self.row_squares[rows], xu, uu, v[rows])
             sums = np.array([errors.sum(), np.sum((v[rows] - xu) ** 2) if model.encoder else 0])
             shares = [sums, v[rows].T @ weighted, transposed_product(block, weighted)]
             return [*shares, transposed_product(block, xu)] if streams_cu else shares

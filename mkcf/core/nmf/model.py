@@ -1,0 +1,54 @@
+"""Which terms each method has, and what they weigh."""
+
+from dataclasses import dataclass, replace
+
+from mkcf.options import Method, NmfOptions, Preset
+
+# alpha, beta, lambda. The paper tunes them for each data set; these lie amid its choices.
+WEIGHTS: dict[Preset, tuple[float, float, float]] = {
+    "paper": (100, 100, 0.001),
+    "default": (300, 1, 10),
+}
+
+
+@dataclass(frozen=True)
+class Model:
+    """The terms of the objective. As it stands, this is plain NMF (Eq. 1)."""
+
+    robust: bool = False  # the decoder's error in the l2,1 norm (Eq. 3)
+    encoder: bool = False
+    alpha: float = 0
+    w1: float = 1
+    w2: float = 0
+    walk_length: int = 2
+    beta: float = 0
+    gamma: float = 0  # the feature term's weight, which is 1 in Eq. 24
+    lambda_: float = 0
+    frobenius: bool = False  # the feature term of Eq. 56
+    reweighting: float = 1 / 2  # Eq. 27 prints 1, which doubles that term's gradient
+    exponent: float = 1  # of the ratio in an update: 1/2 in Eq. 35 and 36
+
+
+def choose_model(method: Method, preset: Preset, options: NmfOptions) -> Model:
+    """The method's terms, with the user's weights where given and the preset's elsewhere."""
+    alpha, beta, lambda_ = WEIGHTS[preset]
+    match method:
+        case "nmf" | "rnmf":
+            return Model(robust=method == "rnmf")
+        case "gnmf":
+            model = Model(alpha=alpha)
+        case _:
+            model = Model(
+                alpha=alpha,
+                w2=1,
+                beta=beta,
+                gamma=1,
+                lambda_=lambda_,
+                encoder=options.encoder,
+                frobenius=options.feature_norm == "frobenius",
+                reweighting=1 if preset == "paper" else 1 / 2,
+                exponent=1 / 2,
+            )
+    numbers = ("alpha", "beta", "lambda_", "w1", "w2", "walk_length")
+    given = {name: value for name in numbers if (value := getattr(options, name)) is not None}
+    return replace(model, **given)

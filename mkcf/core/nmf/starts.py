@@ -1,0 +1,36 @@
+"""Where the factors start, and how labels are read from where they end."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mkcf.core.kmeans import kmeans
+from mkcf.core.nmf.matrix import Floats, Matrix, divide_or_zero, row_dots, transposed_product
+
+# What a sample holds of the other concepts at the start: an entry of zero could never grow.
+FLOOR = 0.01
+
+
+def random_start(x: Matrix, concepts: int, rng: np.random.Generator) -> tuple[Floats, Floats]:
+    """U and V, uniform on [0, 1)."""
+    return rng.random((x.features, concepts)), rng.random((x.spans[-1].stop, concepts))
+
+
+def start_from_labels(
+    x: Matrix, labels: NDArray[np.int32], concepts: int, length: float
+) -> tuple[Floats, Floats]:
+    """Each cluster's mean direction as U, and as V its members, at a typical row's `length`."""
+    v = np.full((len(labels), concepts), FLOOR)
+    v[np.arange(len(labels)), labels] += 1
+    shared = FLOOR * (1 - 1 / concepts)  # so that all other clusters weigh FLOOR together
+    (sums,) = x.totals(lambda rows, block: [transposed_product(block, v[rows] - shared)])
+    v *= length or 1
+    return unit_rows(sums.T).T, v
+
+
+def labels_by_kmeans(v: Floats, rng: np.random.Generator) -> NDArray[np.int32]:
+    """From a random start a concept is a part, not a cluster, so the directions are clustered."""
+    return kmeans(unit_rows(v), v.shape[1], rng)
+
+
+def unit_rows(array: Floats) -> Floats:
+    return divide_or_zero(array, np.sqrt(row_dots(array, array))[:, None])
