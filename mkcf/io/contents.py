@@ -7,8 +7,13 @@ from dataclasses import dataclass, field
 from mkcf.errors import InputError
 from mkcf.io.files import listing
 from mkcf.io.formats import anndata, limits, tenx
+from mkcf.io.formats.numbers import read_numbers
 from mkcf.io.formats.sparse import Sparse, decode
-from mkcf.io.formats.tree import Array, Group, Node, Opaque, Transposed
+from mkcf.io.formats.table import Table
+from mkcf.io.formats.text import Text
+from mkcf.io.formats.tree import Array, Group, Names, Node, Opaque, Transposed
+from mkcf.memory import Budget
+from mkcf.options import ReadOptions
 
 
 @dataclass(frozen=True)
@@ -26,6 +31,16 @@ class Contents:
     ids: Array | None = None
     unused: list[str] = field(default_factory=list)
     convention: str = ""
+    warnings: list[str] = field(default_factory=list)
+
+
+def table_contents(text: Text, options: ReadOptions, budget: Budget) -> Contents:
+    table = read_numbers(Table(text, options, budget), bool(options.drop_columns), budget)
+    ids, names = (
+        Names(text.origin, found) if found else None for found in (table.ids, table.names)
+    )
+    matrix = Matrix("", table.matrix, False, names, table.interpretation)
+    return Contents([matrix], ids, warnings=table.warnings)
 
 
 def find_contents(trail: list[Node], path: str) -> Contents:
@@ -37,10 +52,12 @@ def find_contents(trail: list[Node], path: str) -> Contents:
     if isinstance(trail[-1], Group) and (cells := tenx.find(trail[-1])):
         counts, barcodes, genes = cells
         return Contents([Matrix("matrix", counts, True, genes)], barcodes, convention="10x")
+    if isinstance(loom := trail[-1], Group) and loom.get("col_attrs") and loom.get("matrix"):
+        return _from_loom(loom)
     matrices, unused = _matrices(trail[-1], steps[-1] if steps else "")
     if isinstance(trail[0], Group) and trail[0].is_matlab:
-        counts = {_sample_count(node) for _, node in walk(trail[0])}
-        matrices = [_oriented(matrix, counts) for matrix in matrices]
+        sizes = {_sample_count(node) for _, node in walk(trail[0])}
+        matrices = [_oriented(matrix, sizes) for matrix in matrices]
     return Contents(matrices, find_ids(trail), unused)
 
 
@@ -122,6 +139,15 @@ def _from_anndata(root: Group, picked: Node, steps: list[str]) -> Contents:
     ]
     ids = genes if {"varm", "varp"} & set(steps[:2]) else anndata.index(root.get("obs"))
     return Contents(matrices, None if section == "uns" else ids, convention="AnnData")
+
+
+def _from_loom(root: Group) -> Contents:
+    def names(section: str, name: str) -> Array | None:
+        found = group.get(name) if isinstance(group := root.get(section), Group) else None
+        return found if isinstance(found, Array) else None
+
+    matrix = Matrix("matrix", Transposed(root.array("matrix")), True, names("row_attrs", "Gene"))
+    return Contents([matrix], names("col_attrs", "CellID"), convention="Loom")
 
 
 def _sample_count(node: Node) -> int | None:

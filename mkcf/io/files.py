@@ -1,15 +1,20 @@
 """Opening a file in whatever format its first bytes show, and finding a path inside it."""
 
+import hashlib
+import shutil
+import sys
+import tempfile
 import zipfile
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
-from mkcf.errors import InputError
-from mkcf.io.formats import numpy
+from mkcf.errors import InputError, UsageError
+from mkcf.io.formats import mat5, mtx, numpy, tenx
 from mkcf.io.formats.raw import Bytes, file_stamp
 from mkcf.io.formats.sparse import decode
+from mkcf.io.formats.text import Text
 from mkcf.io.formats.tree import Group, Node, Opaque
 from mkcf.io.specs import is_url, redact
 
@@ -19,11 +24,13 @@ _HDF5 = b"\x89HDF\r\n\x1a\n"
 @dataclass(frozen=True)
 class File:
     format: str
-    root: Node
+    root: Node | Text  # a table is read one way for features and another for labels
     stamp: dict[str, Any]  # JSON that changes when the file does
 
     def trail(self, path: str) -> list[Node]:
         """The nodes from the root to `path`."""
+        if isinstance(self.root, Text):
+            raise InputError(f"{self.root.origin} is a table, so it holds no ::{path}.")
         trail = [decode(self.root)]
         for name in filter(None, path.split("/")):
             parent = trail[-1]
@@ -46,62 +53,75 @@ def listing(group: Group) -> str:
     return f" It holds {', '.join(names[:12]) or 'nothing'}{', ...' * (len(names) > 12)}."
 
 
-def open_container(location: str, stack: ExitStack) -> File | None:
-    """A file in a binary format, or None for text. Libraries are imported as they are needed."""
-    if location == "-":
-        return None
+def open_file(location: str, encoding: str, stack: ExitStack) -> File:
+    """Libraries are imported as they are needed."""
     if is_url(location):
         from mkcf.io.formats.remote import open_url
 
         return File("Zarr", open_url(location, stack), {"path": redact(location)})
-    path = Path(location)
-    if not location or not path.exists():
+    path, origin = Path(location), "stdin" if location == "-" else location
+    if location != "-" and not (location and path.exists()):
         raise InputError(f"{location} does not exist. Check the path.")
     stamp: dict[str, Any] = {"path": str(path.resolve())}
-    if path.is_dir():
+    if location == "-" or not (path.is_file() or path.is_dir()):
+        source = sys.stdin.buffer if location == "-" else stack.enter_context(path.open("rb"))
+        location, stamp = _copy_of_pipe(source, origin, stack)
+    elif path.is_file():
+        stamp |= file_stamp(location)
+    else:
         from mkcf.io.formats import zarr
 
         if (root := zarr.open_node(zarr.Folder(location), "", location)) is None:
             raise InputError(f"{location} is a folder but not a Zarr store. Name a file in it.")
         return File("Zarr", root, stamp)
-    if not path.is_file():  # a pipe, whose first bytes can be read only once
-        return None
-    opened = _open_binary(location, stack)
-    return opened and File(*opened, stamp | file_stamp(location))
+    return File(*_open_by_content(location, origin, encoding, stack), stamp)
 
 
-def _open_binary(location: str, stack: ExitStack) -> tuple[str, Node] | None:
-    file = Bytes(location)
+def _copy_of_pipe(pipe: BinaryIO, origin: str, stack: ExitStack) -> tuple[str, dict[str, Any]]:
+    """A pipe can be read only once, and has no size or time to know it by."""
+    if pipe.isatty():
+        raise UsageError(f"{origin} is a terminal. Pipe a table into mkcf, or name a file.")
+    copy = stack.enter_context(tempfile.NamedTemporaryFile(prefix="mkcf-"))  # noqa: SIM115
+    shutil.copyfileobj(pipe, copy)
+    copy.seek(0)
+    return copy.name, {"sha256": hashlib.file_digest(copy, "sha256").hexdigest()}
+
+
+def _open_by_content(
+    path: str, origin: str, encoding: str, stack: ExitStack
+) -> tuple[str, Node | Text]:
+    file = Bytes(path)
     head = file.read(0, min(file.size, 4104)).tobytes()
     if head.startswith(b"\x93NUMPY"):
-        return "NumPy", numpy.open_npy(file, location)
+        return "NumPy", numpy.open_npy(file, origin)
     if head.startswith(b"PK\x03\x04"):
-        return _open_zip(location, stack)
+        return _open_zip(path, origin, stack)
     if any(head.startswith(_HDF5, start) for start in (0, 512, 1024, 2048, 4096)):
         from mkcf.io.formats import hdf5, mat73
 
-        root = stack.enter_context(hdf5.open_file(location))
+        root = stack.enter_context(hdf5.open_file(path))
         if head.startswith(b"MATLAB"):
-            return "MATLAB v7.3", mat73.Struct(root, location)
-        return "HDF5", hdf5.Hdf5Group(root, location)
+            return "MATLAB v7.3", mat73.Struct(root, origin)
+        return "HDF5", hdf5.Hdf5Group(root, origin)
     if head[124:128] in (b"\x00\x01IM", b"\x01\x00MI"):
-        from mkcf.io.formats import mat5
+        return "MATLAB v5", mat5.open_mat(file, origin)
+    text = Text(path, origin, encoding)
+    if next(text.lines(), "").lower().startswith(mtx.BANNER):
+        return "Matrix Market", tenx.with_barcodes(mtx.open_mtx(text), text)
+    return "table", text
 
-        return "MATLAB v5", mat5.open_mat(file, location)
-    return None
 
-
-def _open_zip(location: str, stack: ExitStack) -> tuple[str, Node]:
-    archive = stack.enter_context(zipfile.ZipFile(location))
+def _open_zip(path: str, origin: str, stack: ExitStack) -> tuple[str, Node]:
+    archive = stack.enter_context(zipfile.ZipFile(path))
     if any(name.endswith(".npy") for name in archive.namelist()):
-        return "NumPy", numpy.open_npz(archive, location)
+        return "NumPy", numpy.open_npz(archive, origin)
     from mkcf.io.formats import zarr
 
     files = zarr.Zip(archive)
     stack.callback(files.store.close)
-    if (path := files.root()) is None or not (root := zarr.open_node(files, path, location)):
+    if (top := files.root()) is None or not (root := zarr.open_node(files, top, origin)):
         raise InputError(
-            f"{location} is a zip file with no Zarr or NumPy arrays in it. "
+            f"{origin} is a zip file with no Zarr or NumPy arrays in it. "
             "Unzip it or, if it is a spreadsheet, save it as CSV."
         )
     return "zipped Zarr", root

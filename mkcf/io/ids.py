@@ -82,4 +82,5 @@ def repeats(ids: Sequence[str]) -> NDArray[np.intp]:
     keys = hashes(ids)
     order = np.argsort(keys, kind="stable")
     keys.sort()
-    return np.sort(order[1:][keys[1:] == keys[:-1]])
+    repeated: NDArray[np.intp] = np.sort(order[1:][keys[1:] == keys[:-1]])
+    return repeated

@@ -12,13 +12,14 @@ import numpy as np
 
 from mkcf.errors import InputError, MkcfError, UsageError
 from mkcf.io import damage, roles
-from mkcf.io.contents import Contents, Matrix, find_contents, walk
-from mkcf.io.files import File, open_container
+from mkcf.io.contents import Contents, Matrix, find_contents, table_contents, walk
+from mkcf.io.files import File, open_file
 from mkcf.io.formats import limits
 from mkcf.io.formats.dense import Dense
 from mkcf.io.formats.numpy import open_memory
 from mkcf.io.formats.sparse import Sparse
-from mkcf.io.formats.tree import Array, Group, Node, Opaque, as_text, reading
+from mkcf.io.formats.text import Text
+from mkcf.io.formats.tree import Array, Group, Names, Node, Opaque, as_text, reading
 from mkcf.io.ids import Texts, hashes, repeats
 from mkcf.io.source import Dataset, Input
 from mkcf.io.specs import Spec, redact, split, stem
@@ -130,18 +131,20 @@ class _Gatherer:
 
     def _add(self, spec: Spec, number: int) -> dict[str, Any]:
         """Take in one input, and return its part of the fingerprint."""
-        is_named = isinstance(spec, str | os.PathLike)
-        location, path = split(os.fspath(spec)) if is_named else (f"X{number or ''}", "")  # type: ignore[arg-type]
+        name = os.fspath(spec) if isinstance(spec, str | os.PathLike) else None
+        location, path = (f"X{number or ''}", "") if name is None else split(name)
         with reading(redact(location)):
-            if is_named:
-                file = open_container(location, self._stack)
-                if file is None:
-                    raise InputError(f"{location}: text formats are not read yet.")
-            else:
+            if name is None:
                 node, digest = open_memory(spec, location)
                 file = File("array", node, {"sha256": digest})
+            else:
+                file = open_file(location, self._options.encoding, self._stack)
             self.files.append(file)
-            contents = find_contents(file.trail(path), path)
+            if isinstance(file.root, Text) and not path:
+                contents = table_contents(file.root, self._options, self._remaining)
+            else:
+                contents = find_contents(file.trail(path), path)
+            self._warnings += contents.warnings
             kind = contents.convention or file.format
             arrays = [self._add_matrix(m, stem(location), kind) for m in contents.matrices]
             stamps = self._add_ids(contents)
@@ -160,7 +163,8 @@ class _Gatherer:
         is_wanted = matrix.name or matrix.is_features or self._options.role or self._columns
         if min(rows, columns) == 1 and not is_wanted:
             raise InputError(
-                f"{node.origin} is a vector, such as labels. If it is data, use --as features."
+                f"{node.origin} is a vector, such as labels ({matrix.remark or kind}). "
+                "If it is data, use --as features."
             )
         role = self._role(matrix, rows, columns)
         stamps = self._survey(source, role)
@@ -178,7 +182,7 @@ class _Gatherer:
         name = _safe(matrix.name or file_stem)
         names = tuple(f"{name}.{i}" for i in range(layers)) if len(node.shape) == 3 else (name,)
         features = matrix.feature_names if role == "features" else None
-        feature_names = features and self._texts(features, columns, "features")[0]
+        feature_names = self._texts(features, columns, "features")[0] if features else None
         self._inputs.append(Input(names, role, source, feature_names))
         self._stems.append(_safe(file_stem))
         meaning = f"{rows} samples x {columns} features"
@@ -257,6 +261,9 @@ class _Gatherer:
             raise InputError(
                 f"{vector.origin} has {vector.size} names for {count} {what}. Correct or remove it."
             )
+        if isinstance(vector, Names):
+            self._held += vector.texts.nbytes
+            return vector.texts, None
         damage.require_entries(vector, survey := vector.survey())
         step, texts = vector.step(2**12), Texts()
         working = vector.read_cost(step) + step * _TEXT_OBJECT + 24 * count

@@ -38,14 +38,14 @@ def column(node: Node, frame: Node | None) -> tuple[NDArray[Any], NDArray[np.boo
     """A vector's values and which are missing, be it plain, categorical or nullable."""
     categories = None
     if isinstance(node, Group) and node.get("mask"):
-        return node.array("values").values(), node.array("mask").values().astype(bool)
+        return node.array("values").whole(), node.array("mask").whole().astype(bool)
     if isinstance(node, Group) and node.get("codes"):
-        node, categories = node.array("codes"), node.get("categories")
+        categories, node = node.get("categories"), node.array("codes")
     elif isinstance(frame, Group) and isinstance(old := frame.get("__categories"), Group):
         categories = old.get(node.origin.rpartition("/")[2])
     if not isinstance(node, Array) or not node.is_vector:
         raise InputError(f"{node.origin} is not a vector. Pick one with FILE::path.")
-    values = node.values()
+    values = node.whole()
     if categories is None:
         return values, np.zeros(len(values), bool)
     names = column(categories, None)[0]

@@ -49,7 +49,7 @@ class Hdf5Group(Group):
         self._group, self.origin, self.attrs = group, origin, group.attrs
 
     def names(self) -> Iterable[str]:
-        return iter(self._group)
+        return map(as_text, self._group)
 
     def get(self, name: str) -> Node | None:
         if name in ("", ".") or (link := self._group.get(name, getlink=True)) is None:

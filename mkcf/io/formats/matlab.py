@@ -2,28 +2,13 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
-
-import numpy as np
-from numpy.typing import NDArray
 
 from mkcf.io.formats import limits
-from mkcf.io.formats.tree import Array, Index, Members, Node, Opaque, inside
+from mkcf.io.formats.tree import Array, Members, Node, Opaque, Strings, inside
 
 
 class Variables(Members):
     is_matlab = True
-
-
-class Strings(Array):
-    """A vector of text, decoded on demand."""
-
-    def __init__(self, origin: str, count: int, text: Callable[[int], str]) -> None:
-        super().__init__(origin, (count,), np.dtype(object), (1,))
-        self.text = text
-
-    def read(self, index: Index) -> NDArray[Any]:
-        return np.array([self.text(i) for i in range(self.size)[index[0]]], object)
 
 
 def characters(codes: Array) -> Node:

@@ -50,6 +50,9 @@ class Bytes:
             view, offset = view[count:], offset + count
         return offset
 
+    def append(self, values: NDArray[Any]) -> None:
+        self.size = self.write(values, self.size)
+
 
 class Unpacked(Bytes):
     """A compressed stream of known size, unpacked to a temporary file as far as it is read."""

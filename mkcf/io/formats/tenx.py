@@ -1,14 +1,19 @@
-"""10x Genomics' HDF5 matrices. They are genes x cells in CSC, which is cells x genes in CSR."""
+"""10x Genomics' matrices, which are genes x cells."""
 
+from pathlib import Path
 from typing import TypeGuard
 
 from mkcf.errors import InputError
 from mkcf.io.formats.sparse import Sparse, compressed
-from mkcf.io.formats.tree import Array, Group, Node
+from mkcf.io.formats.text import Text
+from mkcf.io.formats.tree import Array, Group, Members, Names, Node
+from mkcf.io.ids import Texts
 
 
-def find(group: Group) -> tuple[Sparse, Array, Array] | None:
+def find(group: Group) -> tuple[Sparse, Array, Array | None] | None:
     """Counts, barcodes and gene names. Cell Ranger 2 has a group per genome for `matrix`."""
+    if isinstance(group, _Folder):
+        return group.parts
     members = (group.get(name) for name in group.sorted_names())
     found = [group] if _is_matrix(group) else [m for m in members if _is_matrix(m)]
     if len(found) > 1:
@@ -17,9 +22,32 @@ def find(group: Group) -> tuple[Sparse, Array, Array] | None:
         return None
     matrix, features = found[0], found[0].get("features")
     genes = features.array("name") if isinstance(features, Group) else matrix.array("gene_names")
-    shape = matrix.array("shape").values()[::-1]
+    shape = matrix.array("shape").whole()[::-1]  # its CSC is the transpose's CSR
     return compressed(matrix, shape, by_rows=True), matrix.array("barcodes"), genes
 
 
 def _is_matrix(node: Node | None) -> TypeGuard[Group]:
     return isinstance(node, Group) and all(node.get(name) for name in ("barcodes", "indptr"))
+
+
+class _Folder(Members):
+    def __init__(self, counts: Sparse, barcodes: Array, genes: Array | None) -> None:
+        super().__init__(counts.origin, {"matrix": lambda: counts, "barcodes": lambda: barcodes})
+        self.parts = counts, barcodes, genes
+
+
+def with_barcodes(matrix: Node, text: Text) -> Node:
+    """A matrix.mtx, joined with the barcodes.tsv and features.tsv beside it if there are any."""
+    prefix, is_matrix, _ = text.path.rpartition("matrix.mtx")
+
+    def names(stems: tuple[str, ...], field: slice) -> Array | None:
+        paths = (f"{prefix}{stem}.tsv{suffix}" for stem in stems for suffix in (".gz", ""))
+        if not (path := next((path for path in paths if Path(path).is_file()), None)):
+            return None
+        lines = filter(None, map(str.strip, Text(path, path, text.encoding).lines()))
+        return Names(path, Texts(line.split("\t")[field][-1] for line in lines))
+
+    if is_matrix and isinstance(matrix, Sparse) and (barcodes := names(("barcodes",), slice(1))):
+        counts = matrix.transposed() if matrix.shape[1] == barcodes.size else matrix
+        return _Folder(counts, barcodes, names(("features", "genes"), slice(2)))
+    return matrix

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from mkcf.errors import InputError, MkcfError
 from mkcf.io.formats import limits
+from mkcf.io.ids import Texts
 from mkcf.io.source import SparseSource
 from mkcf.io.specs import redact
 
@@ -112,6 +113,14 @@ class Array(ABC):
         """A whole vector."""
         return next(self.pieces(self.size + math.prod(self.chunks)), np.empty(0, self.dtype))
 
+    def whole(self) -> NDArray[Any]:
+        """The `values` of a vector that nothing else has checked."""
+        limits.check(self.origin, "entries", self.size, limits.AXIS)
+        survey = self.survey()
+        if survey and self.is_text and not survey.present.all():
+            raise damaged(self.origin, "a chunk is missing")
+        return self.values()
+
 
 class Group(ABC):
     """Named members, opened on demand."""
@@ -179,6 +188,25 @@ class MemoryArray(Array):
 
     def read(self, index: Index) -> NDArray[Any]:
         return np.array(self._values[index])  # a copy, so that the caller's array is never changed
+
+
+class Strings(Array):
+    """A vector of text, decoded on demand."""
+
+    def __init__(self, origin: str, count: int, text: Callable[[int], str]) -> None:
+        super().__init__(origin, (count,), np.dtype(object), (1,))
+        self.text = text
+
+    def read(self, index: Index) -> NDArray[Any]:
+        return np.array([self.text(i) for i in range(self.size)[index[0]]], object)
+
+
+class Names(Strings):
+    """A vector of text that is already in memory."""
+
+    def __init__(self, origin: str, texts: Texts) -> None:
+        super().__init__(origin, len(texts), texts.__getitem__)
+        self.texts = texts
 
 
 class Transposed(Array):

@@ -105,13 +105,13 @@ class Zip(Files):
         return {key.partition("/")[0] for key, _, _ in self.sizes(path, ()) if "/" in key}
 
     def sizes(self, path: str, expected: Iterable[str]) -> Iterator[tuple[str, int, object]]:
-        prefix = _join(path, "")
+        prefix = join(path, "")
         for key, info in self._entries.items():
             if key.startswith(prefix):
                 yield key.removeprefix(prefix), info.file_size, info.CRC
 
 
-def _join(path: str, name: str) -> str:
+def join(path: str, name: str) -> str:
     return f"{path}/{name}" if path else name
 
 
@@ -125,7 +125,7 @@ def _metadata(files: Files, key: str, origin: str) -> dict[str, Any] | None:
 def open_node(files: Files, path: str, origin: str) -> Node | None:
     """The metadata is read here, so that zarr never sees a codec that would run a file's code."""
     for name in METADATA:
-        if (metadata := _metadata(files, _join(path, name), origin)) is not None:
+        if (metadata := _metadata(files, join(path, name), origin)) is not None:
             break
     else:
         return None
@@ -135,7 +135,7 @@ def open_node(files: Files, path: str, origin: str) -> Node | None:
             "Upgrade mkcf, or save it in one of those."
         )
     if name != "zarr.json":
-        metadata["attributes"] = _metadata(files, _join(path, ".zattrs"), origin) or {}
+        metadata["attributes"] = _metadata(files, join(path, ".zattrs"), origin) or {}
     if name == ".zgroup" or metadata.get("node_type") == "group":
         return ZarrGroup(files, path, origin, metadata.get("attributes") or {})
     codecs = [metadata.get(key) for key in ("codecs", "filters", "compressor")]
@@ -156,7 +156,7 @@ class ZarrGroup(Group):
     def get(self, name: str) -> Node | None:
         if name in ("", ".", ".."):
             return None
-        return open_node(self._files, _join(self._path, name), inside(self.origin, name))
+        return open_node(self._files, join(self._path, name), inside(self.origin, name))
 
 
 class ZarrArray(Array):
