@@ -1,6 +1,8 @@
 """HDF5, which also carries NetCDF-4, MATLAB v7.3, AnnData and 10x files."""
 
 import importlib
+import math
+import operator
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
@@ -13,7 +15,7 @@ from numpy.typing import NDArray
 
 from mkcf.errors import InputError
 from mkcf.io.formats import limits
-from mkcf.io.formats.raw import Bytes, RawArray, file_stamp
+from mkcf.io.formats.raw import Bytes, RawArray, Unpacked, file_stamp, inflate, read_part
 from mkcf.io.formats.tree import (
     Array,
     Group,
@@ -31,6 +33,8 @@ from mkcf.io.formats.tree import (
     line_chunks,
 )
 from mkcf.memory import MIB
+
+_GIANT = 8 * MIB
 
 
 @contextmanager
@@ -77,36 +81,68 @@ class Hdf5Array(Array):
         self._filters = [settings.get_filter(i) for i in range(settings.get_nfilters())]
         if self.dtype.kind == "f" and abs(dataset.fillvalue) > 9e36:  # NetCDF's unwritten value
             self.attrs = {"_FillValue": dataset.fillvalue, **self.attrs}
-        self._chunked = dataset.chunks is not None
-        self._decoding = self.chunk_bytes * min(2, len(self._filters)) + self.chunk_bytes
+        self._decoding = 2 * self.chunk_bytes if self._filters else 0
         if dataset.is_virtual:
-            self._decoding = max((s._decoding for s in self._sources()), default=0)
+            self._decoding = max((source._decoding for source in self._sources()), default=0)
+        # Plain numbers are read past the library, whose lock admits one thread at a time.
+        self._raw: RawArray | None = None
+        self._is_plain = (
+            self.is_numeric
+            and dataset.id.get_type() == h5py.h5t.py_create(self.dtype)
+            and dataset.id.get_storage_size() > 0
+            and not (dataset.chunks and dataset.file.userblock_size)  # releases differ on offsets
+        )
+        if self._is_plain and (place := self._in_one_piece()):
+            self._raw = RawArray(origin, *place, self.shape, self.dtype)
+            self.chunks, self._decoding = self._raw.chunks, 0
 
     @cached_property
-    def _raw(self) -> RawArray | None:
-        """Contiguous numbers are read past the library, whose lock admits one thread at a time."""
-        dataset = self._dataset
-        if not self.is_numeric or self._chunked or not dataset.id.get_storage_size():
+    def _file(self) -> Bytes:
+        return Bytes(self._dataset.file.filename)
+
+    def _in_one_piece(self) -> tuple[Bytes, int] | None:
+        """The bytes of a contiguous array, or of one giant chunk, which can then be streamed."""
+        dataset, codes = self._dataset, [code for code, *_ in self._filters]
+        if not dataset.chunks:
+            offset = dataset.id.get_offset()
+            return None if offset is None else (self._file, offset)
+        if dataset.chunks != self.shape or self.chunk_bytes < _GIANT:
             return None
-        offset = dataset.id.get_offset()
-        if offset is None or dataset.id.get_type() != h5py.h5t.py_create(self.dtype):
-            return None
-        return RawArray(self.origin, Bytes(dataset.file.filename), offset, self.shape, self.dtype)
+        chunk = dataset.id.get_chunk_info(0)
+        if codes == [h5py.h5z.FILTER_DEFLATE] and not chunk.filter_mask:
+            return Unpacked(inflate(self._file, chunk.byte_offset, chunk.size), self.chunk_bytes), 0
+        return None if codes else (self._file, chunk.byte_offset)
+
+    @cached_property
+    def _offsets(self) -> NDArray[np.int64]:
+        """Of each chunk in the file; 0 for one that was never written."""
+        cell = self._dataset.chunks
+        offsets = np.zeros(chunk_grid(self.origin, self.shape, cell), np.int64)
+
+        def note(chunk: Any) -> None:
+            offsets[tuple(map(operator.floordiv, chunk.chunk_offset, cell))] = chunk.byte_offset
+
+        self._dataset.id.chunk_iter(note)
+        return offsets
 
     def read(self, index: Index) -> NDArray[Any]:
         if self._raw:
             return self._raw.read(index)
-        self._require_filters()
-        if self._filters or not self._chunked or extent(index) == self.chunks:
+        if self._filters or not self._is_plain or not (cell := self._dataset.chunks):
+            self._require_filters()
             return np.asarray(self._dataset[index])
-        # Unfiltered chunks would be scattered into the tile by one system call for each row.
         out = np.empty(extent(index), self.dtype)
-        for there, here in by_chunk(index, self.chunks):
-            out[here] = self._dataset[there]
+        for position, there, here in by_chunk(index, cell):
+            if offset := int(self._offsets[position]):
+                read_part(self._file, offset, cell, there, out[here])
+            else:
+                out[here] = self._dataset.fillvalue
         return out
 
     def read_cost(self, entries: int) -> int:
-        return entries * self.dtype.itemsize + self._decoding + MIB // 2
+        # The library keeps a few kilobytes for each chunk that a read touches.
+        bookkeeping = 8192 * (entries // math.prod(self.chunks)) * bool(self._filters)
+        return entries * self.dtype.itemsize + self._decoding + bookkeeping + MIB // 2
 
     def _require_filters(self) -> None:
         for code, _, _, name in self._filters:
@@ -138,11 +174,8 @@ class Hdf5Array(Array):
         elif self.size:
             stored = min(stored, stamp[-1]["bytes"])
             limits.check_expansion(self.origin, stored, self.size * self.dtype.itemsize)
-            if self._chunked and dataset.id.get_num_chunks() < present.size:
-                present[...] = False
-                dataset.id.chunk_iter(
-                    lambda c: present.__setitem__(tuple(np.floor_divide(c.chunk_offset, cell)), 1)
-                )
+            if dataset.chunks and dataset.id.get_num_chunks() < present.size:
+                present = self._offsets > 0
 
         def name_of(at: Shape) -> str:
             return f"at {tuple(np.multiply(at, cell).tolist())}"

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from mkcf.io.formats.tree import Array, Index, Shape, damaged, extent, line_chunks
 from mkcf.memory import MIB
+from mkcf.spans import length, spans
 
 PIECE = MIB // 4
 
@@ -98,28 +99,29 @@ class RawArray(Array):
 
     def read(self, index: Index) -> NDArray[Any]:
         out = np.empty(extent(index), self.dtype)
-        if not index:
-            self._file.read_into(out, self._offset)
-        elif out.size:
-            self._fill(out, self._offset, index, self.shape)
+        if out.size:
+            read_part(self._file, self._offset, self.shape, index, out)
         return out
 
     def read_cost(self, entries: int) -> int:
         return entries * self.dtype.itemsize + PIECE
 
-    def _fill(self, out: NDArray[Any], offset: int, index: Index, shape: Shape) -> None:
-        stride = math.prod(shape[1:]) * self.dtype.itemsize
-        offset += index[0].start * stride
-        if out.shape[1:] == shape[1:]:
-            self._file.read_into(out, offset)
-        elif stride <= 4096:  # cheaper to read the gaps than to skip them
-            for i in range(0, len(out), step := PIECE // stride):
-                lines = np.empty((min(step, len(out) - i), *shape[1:]), self.dtype)
-                self._file.read_into(lines, offset + i * stride)
-                out[i : i + step] = lines[:, *index[1:]]
-        else:
-            for i, line in enumerate(out):
-                self._fill(line, offset + i * stride, index[1:], shape[1:])
+
+def read_part(file: Bytes, offset: int, shape: Shape, index: Index, out: NDArray[Any]) -> None:
+    """Fill `out` with part of the C-order array at `offset`."""
+    stride = math.prod(shape[1:]) * out.itemsize
+    offset += index[0].start * stride if index else 0
+    is_whole = out.shape[1:] == shape[1:]
+    if is_whole and out.flags.c_contiguous:
+        file.read_into(out, offset)
+    elif stride <= (PIECE if is_whole else 4096):  # short gaps are cheaper to read than to skip
+        lines = np.empty((min(PIECE // stride, len(out)), *shape[1:]), out.dtype)
+        for span in spans(len(out), len(lines)):
+            file.read_into(lines[: length(span)], offset + span.start * stride)
+            out[span] = lines[: length(span), *index[1:]]
+    else:
+        for i, line in enumerate(out):
+            read_part(file, offset + i * stride, shape[1:], index[1:], line)
 
 
 def file_stamp(path: str) -> dict[str, int]:

@@ -2,7 +2,7 @@
 
 import asyncio
 import itertools
-import json
+import math
 from abc import abstractmethod
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import ExitStack
@@ -17,7 +17,7 @@ from zarr.storage import FsspecStore
 
 from mkcf.errors import InputError, MkcfError
 from mkcf.io.formats.tree import Node
-from mkcf.io.formats.zarr import Files, join, open_node
+from mkcf.io.formats.zarr import Files, join, open_node, read_json
 from mkcf.io.specs import redact
 
 T = TypeVar("T")
@@ -84,14 +84,20 @@ class _Remote(Files):
         raise AssertionError
 
     @abstractmethod
-    async def fetch(self, key: str, start: int | None, end: int | None) -> bytes:
-        """Bytes `start:end` of a file."""
+    async def fetch(self, key: str, span: slice) -> bytes:
+        """Part of a file. A span with no start is the whole file, if it is no longer."""
 
     @abstractmethod
     async def close(self) -> None: ...
 
-    def read(self, key: str) -> bytes | None:
-        return sync(self.ask(key, lambda: self.fetch(key, None, None)))
+    async def get(self, key: str, span: slice) -> bytes | None:
+        content = await self.ask(key, partial(self.fetch, key, span))
+        if content is None and hash(key) in self.existing:
+            raise MkcfError(f"Chunk {key} has vanished from {self.origin}. Run the command again.")
+        return content
+
+    def read(self, key: str, span: slice) -> bytes | None:
+        return sync(self.get(key, span))
 
 
 class _Store(FsspecStore):
@@ -102,18 +108,16 @@ class _Store(FsspecStore):
     async def get(
         self, key: str, prototype: BufferPrototype, byte_range: ByteRequest | None = None
     ) -> Buffer | None:
-        start = end = None
         match byte_range:
             case RangeByteRequest():
-                start, end = byte_range.start, byte_range.end
+                span = slice(byte_range.start, byte_range.end)
             case OffsetByteRequest():
-                start = byte_range.offset
+                span = slice(byte_range.offset, None)
             case SuffixByteRequest():
-                start = -byte_range.suffix
-        files = self._files
-        content = await files.ask(key, lambda: files.fetch(key, start, end))
-        if content is None and hash(key) in files.existing:
-            raise MkcfError(f"Chunk {key} has vanished from {files.origin}. Run the command again.")
+                span = slice(-byte_range.suffix, None)
+            case _:
+                span = slice(None)
+        content = await self._files.get(key, span)
         return None if content is None else prototype.buffer.from_bytes(content)
 
 
@@ -125,8 +129,9 @@ class _Bucket(_Remote):
             raise InputError(f"{redact(url)}: give credentials in the environment, not in the URL.")
         super().__init__(url, use_listings_cache=False)
 
-    async def fetch(self, key: str, start: int | None, end: int | None) -> bytes:
-        return bytes(await self.fs._cat_file(f"{self.root}/{key}", start=start, end=end))
+    async def fetch(self, key: str, span: slice) -> bytes:
+        path = f"{self.root}/{key}"
+        return bytes(await self.fs._cat_file(path, start=span.start or 0, end=span.stop))
 
     def children(self, path: str) -> Iterable[str]:
         found = sync(self.ask(path, lambda: self.fs._ls(join(self.root, path), detail=True)))
@@ -156,33 +161,36 @@ class _Http(_Remote):
         super().__init__(base, encoded=True, client_kwargs={"timeout": timeout, "trust_env": True})
         self._query = mark + query
 
-    async def _request(self, method: str, key: str, span: str | None) -> tuple[Any, bytes]:
-        session = await self.fs.set_session()
-        url = self.fs.encode_url(
-            f"{quote(self.root, safe='%/:@[]!$&()*+,;=~')}/{quote(key)}{self._query}"
-        )
-        headers = {"Range": f"bytes={span}"} if span else {}
-        async with session.request(method, url, headers=headers) as response:
+    async def _request(self, method: str, key: str, span: slice) -> tuple[Any, bytes]:
+        session, headers = await self.fs.set_session(), {}
+        url = f"{quote(self.root, safe='%/:@[]!$&()*+,;=~')}/{quote(key)}{self._query}"
+        if span.start is not None:
+            last = "" if span.start < 0 else f"-{'' if span.stop is None else span.stop - 1}"
+            headers["Range"] = f"bytes={span.start}{last}"
+        async with session.request(method, self.fs.encode_url(url), headers=headers) as response:
             if response.status == 404:
                 raise FileNotFoundError
             response.raise_for_status()
-            if span and response.status != 206:
+            if headers and response.status != 206:
                 raise InputError(
                     f"{self.origin} is sharded, but its server cannot send part of a file. "
                     "Download the store."
                 )
-            return response.headers, await response.read()
+            pieces, size = [], 0
+            while size < (span.stop or math.inf) and (piece := await response.content.readany()):
+                pieces.append(piece)
+                size += len(piece)
+            return response.headers, b"".join(pieces)
 
-    async def fetch(self, key: str, start: int | None, end: int | None) -> bytes:
-        span = None
-        if start is not None:
-            span = str(start) if start < 0 else f"{start}-{'' if end is None else end - 1}"
+    async def fetch(self, key: str, span: slice) -> bytes:
         return (await self._request("GET", key, span))[1]
 
     def children(self, path: str) -> Iterable[str]:
-        if second := self.read(".zmetadata"):
-            keys = [key.rpartition("/")[0] for key in json.loads(second)["metadata"]]
-        elif third := json.loads(self.read("zarr.json") or "{}").get("consolidated_metadata"):
+        if second := read_json(self, ".zmetadata", self.origin):
+            keys = [key.rpartition("/")[0] for key in second["metadata"]]
+        elif third := (read_json(self, "zarr.json", self.origin) or {}).get(
+            "consolidated_metadata"
+        ):
             keys = list(third["metadata"])
         else:
             raise InputError(
@@ -194,7 +202,9 @@ class _Http(_Remote):
     def sizes(self, path: str, expected: Iterable[str]) -> Iterator[tuple[str, int, object]]:
         async def heads(keys: list[str]) -> list[Any]:
             full = (join(path, key) for key in keys)
-            asked = (self.ask(key, partial(self._request, "HEAD", key, None)) for key in full)
+            asked = (
+                self.ask(key, partial(self._request, "HEAD", key, slice(None))) for key in full
+            )
             return list(await asyncio.gather(*asked, return_exceptions=True))
 
         keys = iter(expected)

@@ -22,6 +22,8 @@ from mkcf.io.specs import redact
 
 Index: TypeAlias = tuple[slice, ...]  # one slice per axis, with start and stop inside the array
 Shape: TypeAlias = tuple[int, ...]
+# A chunk's share of a selection: the chunk's position, the part of it, and its place in the result.
+Share: TypeAlias = tuple[Shape, Index, Index]
 
 
 @contextmanager
@@ -248,12 +250,15 @@ def chunk_grid(origin: str, shape: Shape, cell: Shape) -> Shape:
     return grid
 
 
-def by_chunk(index: Index, chunks: Shape) -> Iterator[tuple[Index, Index]]:
-    """Each chunk's share of a selection: where it is in the array, and where in the result."""
+def by_chunk(index: Index, chunks: Shape) -> Iterator[Share]:
     axes = []
     for part, side in zip(index, chunks, strict=True):
-        cuts = [part.start, *range((part.start // side + 1) * side, part.stop, side), part.stop]
-        spans = itertools.pairwise(cuts)
-        axes.append([(slice(a, b), slice(a - part.start, b - part.start)) for a, b in spans])
-    for shares in itertools.product(*axes):
-        yield tuple(share[0] for share in shares), tuple(share[1] for share in shares)
+        shares = []
+        for at in range(part.start // side, -(-part.stop // side)):
+            start, stop = max(part.start, at * side), min(part.stop, (at + 1) * side)
+            there = slice(start - at * side, stop - at * side)
+            shares.append((at, there, slice(start - part.start, stop - part.start)))
+        axes.append(shares)
+    for combination in itertools.product(*axes):
+        position, in_chunk, in_result = zip(*combination, strict=True)
+        yield position, in_chunk, in_result

@@ -5,13 +5,15 @@ import itertools
 import json
 import os
 import re
+import threading
 import warnings
 import zipfile
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, cast
+from typing import IO, Any
 
 import numpy as np
 import zarr
@@ -31,6 +33,7 @@ from mkcf.io.formats.tree import (
     Node,
     Opaque,
     Shape,
+    Share,
     Survey,
     by_chunk,
     chunk_grid,
@@ -38,6 +41,7 @@ from mkcf.io.formats.tree import (
     extent,
     inside,
 )
+from mkcf.io.formats.zarr_chunks import ChunkReader, UnusualCodecs
 from mkcf.memory import MIB
 
 # One chunk in flight for each thread that reads: the default of ten costs four times the memory.
@@ -53,8 +57,8 @@ class Files(ABC):
     requests = 1  # how many reads are worth having in flight
 
     @abstractmethod
-    def read(self, key: str) -> bytes | None:
-        """A metadata file, if it exists; cut off just past the limit."""
+    def read(self, key: str, span: slice) -> bytes | None:
+        """Part of a file, or None if there is no such file."""
 
     @abstractmethod
     def children(self, path: str) -> Iterable[str]: ...
@@ -68,11 +72,12 @@ class Folder(Files):
     def __init__(self, root: str) -> None:
         self._root, self.store = Path(root), LocalStore(root, read_only=True)
 
-    def read(self, key: str) -> bytes | None:
-        if not (self._root / key).is_file():
+    def read(self, key: str, span: slice) -> bytes | None:
+        try:
+            with (self._root / key).open("rb") as file:
+                return _part(file, span, os.fstat(file.fileno()).st_size)
+        except (FileNotFoundError, NotADirectoryError):
             return None
-        with (self._root / key).open("rb") as file:
-            return file.read(limits.METADATA_BYTES + 1)
 
     def children(self, path: str) -> Iterable[str]:
         return (child.name for child in (self._root / path).iterdir() if child.is_dir())
@@ -89,17 +94,18 @@ class Zip(Files):
     def __init__(self, archive: zipfile.ZipFile) -> None:
         self._archive, self.store = archive, sync(ZipStore.open(archive.filename, mode="r"))
         self._entries = {info.filename: info for info in archive.infolist() if not info.is_dir()}
+        self._lock = threading.Lock()
 
     def root(self) -> str | None:
         """Where the hierarchy starts: `zip -r` puts it in a folder."""
         found = (key.rpartition("/") for key in self._entries)
         return min((path for path, _, name in found if name in METADATA), key=len, default=None)
 
-    def read(self, key: str) -> bytes | None:
+    def read(self, key: str, span: slice) -> bytes | None:
         if key not in self._entries:
             return None
-        with self._archive.open(key) as file:
-            return file.read(limits.METADATA_BYTES + 1)
+        with self._lock, self._archive.open(key) as file:
+            return _part(file, span, self._entries[key].file_size)
 
     def children(self, path: str) -> Iterable[str]:
         return {key.partition("/")[0] for key, _, _ in self.sizes(path, ()) if "/" in key}
@@ -111,12 +117,18 @@ class Zip(Files):
                 yield key.removeprefix(prefix), info.file_size, info.CRC
 
 
+def _part(file: IO[bytes], span: slice, size: int) -> bytes:
+    start, stop, _ = span.indices(size)
+    file.seek(start)
+    return file.read(stop - start)
+
+
 def join(path: str, name: str) -> str:
     return f"{path}/{name}" if path else name
 
 
-def _metadata(files: Files, key: str, origin: str) -> dict[str, Any] | None:
-    if (text := files.read(key)) is None:
+def read_json(files: Files, key: str, origin: str) -> dict[str, Any] | None:
+    if (text := files.read(key, slice(None, limits.METADATA_BYTES + 1))) is None:
         return None
     limits.check(origin, "or more bytes of metadata", len(text), limits.METADATA_BYTES)
     return dict(json.loads(text))
@@ -125,7 +137,7 @@ def _metadata(files: Files, key: str, origin: str) -> dict[str, Any] | None:
 def open_node(files: Files, path: str, origin: str) -> Node | None:
     """The metadata is read here, so that zarr never sees a codec that would run a file's code."""
     for name in METADATA:
-        if (metadata := _metadata(files, join(path, name), origin)) is not None:
+        if (metadata := read_json(files, join(path, name), origin)) is not None:
             break
     else:
         return None
@@ -135,7 +147,7 @@ def open_node(files: Files, path: str, origin: str) -> Node | None:
             "Upgrade mkcf, or save it in one of those."
         )
     if name != "zarr.json":
-        metadata["attributes"] = _metadata(files, join(path, ".zattrs"), origin) or {}
+        metadata["attributes"] = read_json(files, join(path, ".zattrs"), origin) or {}
     if name == ".zgroup" or metadata.get("node_type") == "group":
         return ZarrGroup(files, path, origin, metadata.get("attributes") or {})
     codecs = [metadata.get(key) for key in ("codecs", "filters", "compressor")]
@@ -160,33 +172,43 @@ class ZarrGroup(Group):
 
 
 class ZarrArray(Array):
-    def __init__(self, array: "zarr.Array[Any]", origin: str, files: Files | None = None) -> None:
+    def __init__(self, array: "zarr.Array[Any]", origin: str, files: Files) -> None:
         super().__init__(origin, array.shape, np.dtype(array.dtype), array.chunks)
         self._array, self._files, self.attrs = array, files, dict(array.attrs)
         if "_ARRAY_DIMENSIONS" in self.attrs and self.is_numeric:  # xarray's way in format 2
             self.attrs = {"_FillValue": array.fill_value, **self.attrs}
-        self._requests = max(1, min(files.requests if files else 1, 8 * MIB // self.chunk_bytes))
+        self._requests = max(1, min(files.requests, 8 * MIB // self.chunk_bytes))
+        self._chunks = None
+        if self.is_numeric and self.shape:
+            with suppress(UnusualCodecs):
+                self._chunks = ChunkReader(array, lambda k, s: files.read(join(array.path, k), s))
 
     def read(self, index: Index) -> NDArray[Any]:
-        if self._requests == 1:
+        if not (chunks := self._chunks):
             return np.asarray(self._array[index])
-        out = np.empty(extent(index), self.dtype)
+        out, shape = np.empty(extent(index), self.dtype), self._array.chunks
 
-        def fetch(share: tuple[Index, Index]) -> None:
-            out[share[1]] = self._array[share[0]]
+        def load(share: Share) -> None:
+            position, there, here = share
+            if out[here].shape == shape and out[here].flags.c_contiguous:
+                chunks.read_into(out[here], position)
+            else:
+                chunks.read_into(chunk := np.empty(shape, self.dtype), position)
+                out[here] = chunk[there]
 
         with ThreadPoolExecutor(self._requests) as pool:
-            list(pool.map(fetch, by_chunk(index, self.chunks)))
+            list((pool.map if self._requests > 1 else map)(load, by_chunk(index, shape)))
         return out
 
     def read_cost(self, entries: int) -> int:
         tile = entries * self.dtype.itemsize
-        if self._requests > 1:
-            return tile + 4 * self._requests * self.chunk_bytes
-        return tile * (3 if self._array.shards else 1) + 2 * self.chunk_bytes
+        if self._chunks:  # each chunk in flight, packed and unpacked; the network's buffers too
+            copies = 2 if self._files.requests == 1 else 4
+            return tile + copies * self._requests * self.chunk_bytes + MIB // 2
+        return tile * (4 if self._array.shards else 2) + 6 * self.chunk_bytes
 
     def survey(self) -> Survey | None:
-        if not self._files or not self.shape:
+        if not self.shape:
             return None
         cell, key_of = self._array.shards or self._array.chunks, self._key
         present = np.zeros(chunk_grid(self.origin, self.shape, cell), bool)
@@ -208,14 +230,16 @@ class ZarrArray(Array):
 
 
 def dense_source(array: "zarr.Array[Any]", origin: str) -> Dense:
-    """An array that is already open."""
-    return Dense(ZarrArray(array, origin))
+    """An array in a local store that is already open."""
+    return Dense(_opened(array, origin))
 
 
 def csr_source(group: zarr.Group, shape: tuple[int, int], origin: str) -> Compressed:
     """An open group of `data`, `indices` and `indptr`."""
-    data, indices, indptr = (
-        ZarrArray(cast("zarr.Array[Any]", group[name]), inside(origin, name))
-        for name in ("data", "indices", "indptr")
-    )
+    names = ("data", "indices", "indptr")
+    data, indices, indptr = (_opened(group[name], inside(origin, name)) for name in names)
     return Compressed(origin, shape, data, indices, indptr, by_rows=True)
+
+
+def _opened(array: Any, origin: str) -> ZarrArray:
+    return ZarrArray(array, origin, Folder(array.store.root))

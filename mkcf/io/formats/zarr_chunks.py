@@ -1,0 +1,144 @@
+"""Zarr's usual codecs, decoded in the calling thread straight into the tile.
+
+zarr's own pipeline passes each chunk through an event loop, a thread pool and two more copies, and
+lets it unpack to any size. It still reads the arrays whose codecs are not listed here.
+"""
+
+import math
+import operator
+import zlib
+from collections.abc import Callable
+from functools import lru_cache, partial
+from typing import Any, TypeAlias
+
+import google_crc32c
+import numcodecs
+import numpy as np
+import zarr
+from numpy.typing import NDArray
+
+from mkcf.errors import MkcfError
+from mkcf.io.formats.raw import PIECE
+from mkcf.io.formats.tree import Shape
+
+Fetch: TypeAlias = Callable[[str, slice], bytes | None]  # part of a file, or None if it is absent
+
+_ABSENT = 2**64 - 1  # in a shard's index
+_CRC_RESIDUE = 0x48674BC7  # the CRC-32C of any bytes that end in their own CRC-32C
+
+
+def _copy(packed: memoryview, out: NDArray[np.uint8]) -> None:
+    _require_size(len(packed), out)
+    out[:] = np.frombuffer(packed, np.uint8)
+
+
+def _zstd(packed: memoryview, out: NDArray[np.uint8]) -> None:
+    # The frame header of RFC 8878, section 3.1.1.1, may state the size.
+    single = packed[4] >> 5 & 1
+    start, width = 6 - single + (0, 1, 2, 4)[packed[4] & 3], (single, 2, 4, 8)[packed[4] >> 6]
+    if width:
+        _require_size(
+            int.from_bytes(packed[start : start + width], "little") + 256 * (width == 2), out
+        )
+    numcodecs.Zstd().decode(packed, out)
+
+
+def _blosc(packed: memoryview, out: NDArray[np.uint8]) -> None:
+    size, _, packed_size = np.frombuffer(packed, "<u4", 3, offset=4)
+    if packed_size != len(packed):  # Blosc itself would read past the end
+        raise EOFError("it ends early")
+    _require_size(size, out)
+    numcodecs.Blosc().decode(packed, out)
+
+
+def _deflate(packed: memoryview, out: NDArray[np.uint8]) -> None:
+    stream, done = zlib.decompressobj(zlib.MAX_WBITS | 32), 0  # a gzip or a zlib header
+    for start in range(0, len(packed), PIECE // 4):
+        rest: bytes | memoryview = packed[start : start + PIECE // 4]
+        while piece := stream.decompress(rest, PIECE):
+            out[done : done + len(piece)] = np.frombuffer(piece, np.uint8)
+            rest, done = stream.unconsumed_tail, done + len(piece)
+    _require_size(done * stream.eof, out)
+
+
+def _require_size(size: int, out: NDArray[np.uint8]) -> None:
+    if size != out.size:
+        raise ValueError(f"it does not unpack to {out.size} bytes")
+
+
+def _checked(packed: bytes) -> memoryview:
+    if google_crc32c.value(packed) != _CRC_RESIDUE:
+        raise ValueError("its checksum is wrong")
+    return memoryview(packed)[:-4]
+
+
+_DECODERS = {"": _copy, "zstd": _zstd, "blosc": _blosc, "gzip": _deflate, "zlib": _deflate}
+
+
+class UnusualCodecs(Exception):
+    pass
+
+
+class ChunkReader:
+    def __init__(self, array: "zarr.Array[Any]", fetch: Fetch) -> None:
+        self._array, self._fetch = array, fetch
+        self._per_shard: Shape = ()
+        metadata: dict[str, Any] = array.metadata.to_dict()
+        if array.metadata.zarr_format == 2:
+            names = [metadata["compressor"]["id"]] if metadata["compressor"] else []
+            is_plain = not metadata["filters"] and metadata["order"] == "C"
+        else:
+            codecs = metadata["codecs"]
+            if array.shards and len(codecs) == 1:
+                codecs = self._sharded(codecs[0]["configuration"])
+            first, *names = (codec["name"] for codec in codecs)
+            endian = codecs[0].get("configuration", {}).get("endian") or "little"
+            is_plain = (first, endian) == ("bytes", "little") and array.dtype.str[0] != ">"
+        self._has_checksum = names[-1:] == ["crc32c"]
+        compressor = "+".join(names[: len(names) - self._has_checksum])
+        if not is_plain or compressor not in _DECODERS:
+            raise UnusualCodecs
+        self._decode = _DECODERS[compressor]
+
+    def _sharded(self, settings: dict[str, Any]) -> Any:
+        """Prepare to read shards' indices, and return the codecs of the chunks inside."""
+        first, *others = settings["index_codecs"]
+        if first["configuration"] != {"endian": "little"} or others != [{"name": "crc32c"}]:
+            raise UnusualCodecs
+        self._per_shard = tuple(
+            map(operator.floordiv, self._array.shards or (), self._array.chunks)
+        )
+        size = 16 * math.prod(self._per_shard) + 4
+        span = slice(-size, None) if settings["index_location"] == "end" else slice(0, size)
+        self._index = lru_cache(maxsize=max(1, 2**20 // size))(partial(self._read_index, span))
+        return settings["codecs"]
+
+    def _read_index(self, span: slice, key: str) -> NDArray[np.uint64] | None:
+        if (packed := self._fetch(key, span)) is None:
+            return None
+        return np.frombuffer(_checked(packed), "<u8").reshape(*self._per_shard, 2)
+
+    def read_into(self, out: NDArray[Any], position: Shape) -> None:
+        """Fill a C-contiguous array with a whole chunk."""
+        limit = 2 * out.nbytes + 4096  # no codec makes a chunk that much larger
+        file, inner = position, None
+        if self._per_shard:
+            file, inner = (tuple(part.tolist()) for part in np.divmod(position, self._per_shard))
+        key = self._array.metadata.encode_chunk_key(file)
+        try:
+            if inner is None:
+                packed = self._fetch(key, slice(None, limit))
+            elif (index := self._index(key)) is None or index[inner][0] == _ABSENT:
+                packed = None
+            else:
+                start, size = index[inner].tolist()
+                packed = self._fetch(key, slice(start, start + min(size, limit)))
+            if packed is None:
+                out[...] = self._array.fill_value or 0
+            else:
+                content = _checked(packed) if self._has_checksum else memoryview(packed)
+                self._decode(content, out.reshape(-1).view(np.uint8))
+        except MkcfError:
+            raise
+        except (ValueError, RuntimeError, EOFError, IndexError, zlib.error) as error:
+            raise ValueError(f"chunk {key}: {error}") from error
