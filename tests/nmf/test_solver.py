@@ -50,7 +50,7 @@ def neighbors_of(x, count=4):
 
 def matrix(x, form=np.asarray, threads=1, height=16):
     cuts = spans(len(x), height)
-    return Matrix([form(x[rows]) for rows in cuts], cuts, x.shape[1], Pool(threads))
+    return Matrix(lambda index: form(x[cuts[index]]), cuts, x.shape[1], Pool(threads), threads)
 
 
 def solver_for(x, model, balance_for=None, **layout):

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.sparse import csr_array, hstack, vstack
+from scipy.sparse import csr_array, diags_array, hstack, vstack
 
-from mkcf.core.nmf.matrix import Block
-from mkcf.spans import length
+from mkcf.core.nmf.matrix import Block, compact
+from mkcf.core.scaling import normalize_rows
+from mkcf.spans import length, spans
 
 BLOCK_ENTRIES = 2**18
 BLOCK_ROWS = 2048
@@ -56,14 +57,14 @@ class Layout:
         sparse = bool(entries.mean() < SPARSE_DENSITY * features)
         ends = np.cumsum([0, *(entries if sparse else np.full(len(entries), features))])
         # Each block adds a features x concepts matrix, which must cost less than its products.
-        room = max(BLOCK_ENTRIES, (4 if sparse else 16) * features)
-        spans, first = [], 0
+        room = max(BLOCK_ENTRIES, (4 if sparse else 64) * features)
+        cuts, first = [], 0
         while first < len(entries):
             last = int(np.searchsorted(ends, ends[first] + room, "right")) - 1
-            spans.append(slice(first, first := min(last, first + BLOCK_ROWS)))
-        largest = max(int(ends[rows.stop] - ends[rows.start]) for rows in spans)
+            cuts.append(slice(first, first := min(last, first + BLOCK_ROWS)))
+        largest = max(int(ends[rows.stop] - ends[rows.start]) for rows in cuts)
         size = 8 * ends[-1] + 4 * len(ends) if sparse else 4 * ends[-1]
-        return cls(spans, features, sparse, largest, int(size))
+        return cls(cuts, features, sparse, largest, int(size))
 
 
 def join_views(
@@ -81,7 +82,18 @@ def join_views(
 
     cut = (_recut(blocks, layout) for blocks in map(prepare, views, surveys, factors))
     for parts in zip(*cut, strict=True):
-        yield _tidy(hstack(parts, format="csr")) if layout.sparse else np.hstack(parts)
+        yield compact(hstack(parts, format="csr")) if layout.sparse else np.hstack(parts)
+
+
+def kernel_rows(affinity: csr_array) -> Iterator[csr_array]:
+    """What stands in for features: unit rows of a kernel whose diagonal is half of each row."""
+    samples = affinity.shape[0]
+    for rows in spans(samples, max(1, BLOCK_ENTRIES * samples // (4 * affinity.nnz + samples))):
+        block = affinity[rows].astype(np.float64)
+        degree = block.sum(axis=1)
+        block += diags_array(np.where(degree > 0, degree, 1), offsets=rows.start, shape=block.shape)
+        normalize_rows(block)
+        yield block
 
 
 def _split_signs(block: Block, signed: NDArray[np.bool_]) -> Block:
@@ -104,9 +116,3 @@ def _recut(blocks: Iterator[Block], layout: Layout) -> Iterator[Block]:
             used, wanted = used + part.shape[0], wanted - part.shape[0]
             parts.append(part if layout.sparse or isinstance(part, np.ndarray) else part.toarray())
         yield vstack(parts, format="csr") if layout.sparse else np.vstack(parts)
-
-
-def _tidy(block: csr_array) -> csr_array:
-    block.sort_indices()
-    indices, indptr = (np.asarray(array, np.int32) for array in (block.indices, block.indptr))
-    return csr_array((block.data, indices, indptr), block.shape)

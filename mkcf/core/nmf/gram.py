@@ -10,6 +10,12 @@ from mkcf.spans import spans
 
 # C is computed in panels of so many entries. One that fits a single panel is kept.
 PANEL_ENTRIES = 2**21
+STRIPS = 8  # of a dense panel, for the threads to share
+
+
+def gram_memory(features: int, threads: int) -> int:
+    panel = 8 * min(features**2, max(features, PANEL_ENTRIES))
+    return panel + panel * min(threads, STRIPS) // STRIPS + 16 * features
 
 
 class Gram:
@@ -46,7 +52,7 @@ class Gram:
 def _panel(x: Matrix, first: int, height: int) -> Floats:
     """C[first : first + height, first:]."""
     panel = np.zeros((height, x.features - first))
-    for block in x.blocks:
+    for block in map(x.block, range(len(x.spans))):
         if isinstance(block, np.ndarray):
             _add_dense(x, block, first, panel)
         else:
@@ -60,7 +66,7 @@ def _add_dense(x: Matrix, block: Block, first: int, panel: Floats) -> None:
     def add(part: slice) -> None:
         panel[:, part] += columns[:, : len(panel)].T @ columns[:, part]
 
-    x.pool.run(add, spans(panel.shape[1], -(-panel.shape[1] // 8)))
+    list(x.pool.map(add, spans(panel.shape[1], -(-panel.shape[1] // STRIPS)), x.threads))
 
 
 @compiled

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, safely_cast_index_arrays
 
 from mkcf.core.parallel import Pool
 
@@ -23,16 +23,18 @@ class Matrix:
     Sums run over the blocks in order, so they depend on `spans` and on nothing else.
     """
 
-    blocks: Sequence[Block]
+    block: Callable[[int], Block]
     spans: Sequence[slice]
     features: int
     pool: Pool
+    threads: int  # how many blocks may be in use at once
 
     def sweep(self, visit: Callable[[slice, Block], Result]) -> Iterator[Result]:
         """One pass: `visit(rows, X[rows])` for each block, in float64."""
         return self.pool.map(
-            lambda index: visit(self.spans[index], in_float64(self.blocks[index])),
+            lambda index: visit(self.spans[index], in_float64(self.block(index))),
             range(len(self.spans)),
+            self.threads,
         )
 
     def totals(self, visit: Callable[[slice, Block], list[Floats]]) -> list[Floats]:
@@ -53,6 +55,13 @@ def in_float64(block: Block) -> Block:
     if isinstance(block, np.ndarray):
         return np.asarray(block, np.float64)
     return csr_array((np.asarray(block.data, np.float64), block.indices, block.indptr), block.shape)
+
+
+def compact(matrix: csr_array) -> csr_array:
+    """With sorted int32 indices, and no spare room behind its arrays."""
+    matrix.sort_indices()
+    indices, indptr = safely_cast_index_arrays(matrix, np.int32)
+    return csr_array((matrix.data.copy(), indices.copy(), indptr), matrix.shape)
 
 
 def transposed_product(block: Block, factor: Floats) -> Floats:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 from mkcf.options import Method, NmfOptions, Preset
 
+NUMBERS = ("alpha", "beta", "lambda_", "w1", "w2", "walk_length")
 # alpha, beta, lambda. The paper tunes them for each data set; these lie amid its choices.
 WEIGHTS: dict[Preset, tuple[float, float, float]] = {
     "paper": (100, 100, 0.001),
@@ -28,6 +29,10 @@ class Model:
     reweighting: float = 1 / 2  # Eq. 27 prints 1, which doubles that term's gradient
     exponent: float = 1  # of the ratio in an update: 1/2 in Eq. 35 and 36
 
+    def as_options(self) -> dict[str, float]:
+        """The numbers that a user can set, by the names of their flags."""
+        return {name.rstrip("_"): getattr(self, name) for name in NUMBERS}
+
 
 def choose_model(method: Method, preset: Preset, options: NmfOptions) -> Model:
     """The method's terms, with the user's weights where given and the preset's elsewhere."""
@@ -49,6 +54,5 @@ def choose_model(method: Method, preset: Preset, options: NmfOptions) -> Model:
                 reweighting=1 if preset == "paper" else 1 / 2,
                 exponent=1 / 2,
             )
-    numbers = ("alpha", "beta", "lambda_", "w1", "w2", "walk_length")
-    given = {name: value for name in numbers if (value := getattr(options, name)) is not None}
+    given = {name: value for name in NUMBERS if (value := getattr(options, name)) is not None}
     return replace(model, **given)

@@ -7,11 +7,13 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from mkcf.core.nmf.gram import Gram
+from mkcf.core.nmf.features import Layout
+from mkcf.core.nmf.gram import Gram, gram_memory
 from mkcf.core.nmf.laplacian import Laplacian
 from mkcf.core.nmf.matrix import Block, Floats, Matrix, divide_or_zero, row_dots, transposed_product
 from mkcf.core.nmf.model import Model
 from mkcf.progress import SILENT, Reporter
+from mkcf.spans import length
 
 # A residual's length comes from a difference of squares, which is noise below this share.
 RESOLUTION = 1e-7
@@ -47,6 +49,14 @@ class Iterate:
     @property
     def objective(self) -> float:
         return sum(self.terms)
+
+
+def solver_memory(samples: int, layout: Layout, concepts: int, threads: int) -> int:
+    """Peak bytes, beyond X and the graph: two iterates, the updates' parts, and C or its panel."""
+    shared = (6 * samples + 8 * layout.features + 6 * concepts) * concepts + 16 * samples
+    rows = max(map(length, layout.spans))
+    per_thread = (6 * rows + 2 * layout.features + concepts) * concepts + 4 * layout.block_entries
+    return 8 * (shared + threads * per_thread) + gram_memory(layout.features, threads)
 
 
 class Solver:
