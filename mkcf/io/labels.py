@@ -49,6 +49,10 @@ def read_labels(
 
 
 def _from_table(table: Table, options: ReadOptions, stated: str | None) -> Labels:
+    if not table.header and len(table.cells(0)) == 1 and all(table.numeric) and stated is None:
+        ((_, row),) = table.rows()
+        note = f"{table.origin}: {len(row)} labels in one row"
+        return Labels(table.origin, None, _typed(row), np.zeros(len(row), bool), (note,))
     candidates, id_column = table.named(LABEL_NAME) or table.columns, table.id_column
     if len(table.columns) == 2 and id_column is None and options.id_column is None:
         first, second = table.columns

@@ -65,8 +65,9 @@ def first_rows(text: Text, delimiter: str, budget: Budget) -> list[Row]:
 
 def usual_width(rows: list[Row]) -> int:
     """Judged on the later rows, which are past any title."""
-    counts = Counter(map(len, rows[len(rows) // 2 :]))
-    return max(counts, key=lambda width: (counts[width], width), default=0)
+    widths = [len(row) for row in rows if row != [""]]
+    later = Counter(widths[len(widths) // 2 :])
+    return max(later, key=lambda width: (later[width], widths.count(width), width), default=0)
 
 
 def find_delimiter(text: Text, stated: str | None, budget: Budget) -> str:
@@ -85,7 +86,7 @@ def find_delimiter(text: Text, stated: str | None, budget: Budget) -> str:
 
 def _share_of_numbers(rows: list[Row], delimiter: str) -> float:
     """Negative if the delimiter does not suit the rows."""
-    width, later = usual_width(rows), rows[len(rows) // 2 :]
+    width, later = usual_width(rows), [row for row in rows[len(rows) // 2 :] if row != [""]]
     alike = [row for row in later if len(row) == width]
     if width < 2 or len(alike) < (0.5 if delimiter == "\t" else 0.8) * len(later) - 1:
         return -1

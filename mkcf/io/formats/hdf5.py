@@ -15,7 +15,15 @@ from numpy.typing import NDArray
 
 from mkcf.errors import InputError
 from mkcf.io.formats import limits
-from mkcf.io.formats.raw import Bytes, RawArray, Unpacked, file_stamp, inflate, read_part
+from mkcf.io.formats.raw import (
+    Bytes,
+    RawArray,
+    Unpacked,
+    file_stamp,
+    inflate,
+    inflate_into,
+    read_part,
+)
 from mkcf.io.formats.tree import (
     Array,
     Group,
@@ -35,6 +43,7 @@ from mkcf.io.formats.tree import (
 from mkcf.memory import MIB
 
 _GIANT = 8 * MIB
+_SHUFFLE, _DEFLATE = h5py.h5z.FILTER_SHUFFLE, h5py.h5z.FILTER_DEFLATE
 
 
 @contextmanager
@@ -79,19 +88,23 @@ class Hdf5Array(Array):
         self._dataset, self.attrs = dataset, dataset.attrs
         settings = dataset.id.get_create_plist()
         self._filters = [settings.get_filter(i) for i in range(settings.get_nfilters())]
-        if self.dtype.kind == "f" and abs(dataset.fillvalue) > 9e36:  # NetCDF's unwritten value
+        self._codes = [code for code, *_ in self._filters]
+        if self.dtype.kind == "f" and float(dataset.fillvalue) > 9e36:  # NetCDF's unwritten value
             self.attrs = {"_FillValue": dataset.fillvalue, **self.attrs}
-        self._decoding = 2 * self.chunk_bytes if self._filters else 0
+        self._decoding = self.chunk_bytes * (
+            1 if self._codes == [_DEFLATE] else 2 * any(self._codes)
+        )
         if dataset.is_virtual:
             self._decoding = max((source._decoding for source in self._sources()), default=0)
-        # Plain numbers are read past the library, whose lock admits one thread at a time.
-        self._raw: RawArray | None = None
+        # Plain or gzipped numbers are read past the library, which admits one thread at a time.
         self._is_plain = (
             self.is_numeric
+            and self._codes in ([], [_DEFLATE], [_SHUFFLE, _DEFLATE])
             and dataset.id.get_type() == h5py.h5t.py_create(self.dtype)
             and dataset.id.get_storage_size() > 0
             and not (dataset.chunks and dataset.file.userblock_size)  # releases differ on offsets
         )
+        self._raw: RawArray | None = None
         if self._is_plain and (place := self._in_one_piece()):
             self._raw = RawArray(origin, *place, self.shape, self.dtype)
             self.chunks, self._decoding = self._raw.chunks, 0
@@ -102,46 +115,60 @@ class Hdf5Array(Array):
 
     def _in_one_piece(self) -> tuple[Bytes, int] | None:
         """The bytes of a contiguous array, or of one giant chunk, which can then be streamed."""
-        dataset, codes = self._dataset, [code for code, *_ in self._filters]
-        if not dataset.chunks:
-            offset = dataset.id.get_offset()
+        if not self._dataset.chunks:
+            offset = self._dataset.id.get_offset()
             return None if offset is None else (self._file, offset)
-        if dataset.chunks != self.shape or self.chunk_bytes < _GIANT:
+        if self._dataset.chunks != self.shape or self.chunk_bytes < _GIANT:
             return None
-        chunk = dataset.id.get_chunk_info(0)
-        if codes == [h5py.h5z.FILTER_DEFLATE] and not chunk.filter_mask:
-            return Unpacked(inflate(self._file, chunk.byte_offset, chunk.size), self.chunk_bytes), 0
-        return None if codes else (self._file, chunk.byte_offset)
+        offset, size, skipped = self._places.ravel().tolist()
+        if self._codes == [_DEFLATE] and not skipped:
+            return Unpacked(inflate(self._file.pieces(offset, size)), self.chunk_bytes), 0
+        return None if self._codes else (self._file, offset)
 
     @cached_property
-    def _offsets(self) -> NDArray[np.int64]:
-        """Of each chunk in the file; 0 for one that was never written."""
+    def _places(self) -> NDArray[np.int64]:
+        """Each chunk's offset in the file (0 if never written), size, and filters skipped."""
         cell = self._dataset.chunks
-        offsets = np.zeros(chunk_grid(self.origin, self.shape, cell), np.int64)
+        places = np.zeros((*chunk_grid(self.origin, self.shape, cell), 3), np.int64)
 
         def note(chunk: Any) -> None:
-            offsets[tuple(map(operator.floordiv, chunk.chunk_offset, cell))] = chunk.byte_offset
+            position = tuple(map(operator.floordiv, chunk.chunk_offset, cell))
+            places[position] = chunk.byte_offset, chunk.size, chunk.filter_mask
 
         self._dataset.id.chunk_iter(note)
-        return offsets
+        return places
 
     def read(self, index: Index) -> NDArray[Any]:
         if self._raw:
             return self._raw.read(index)
-        if self._filters or not self._is_plain or not (cell := self._dataset.chunks):
+        if not self._is_plain or not (cell := self._dataset.chunks):
             self._require_filters()
             return np.asarray(self._dataset[index])
         out = np.empty(extent(index), self.dtype)
         for position, there, here in by_chunk(index, cell):
-            if offset := int(self._offsets[position]):
-                read_part(self._file, offset, cell, there, out[here])
+            offset, size, skipped = self._places[position].tolist()
+            if not offset or skipped:
+                corner = map(operator.mul, position, cell)
+                shifted = (
+                    slice(c + s.start, c + s.stop) for c, s in zip(corner, there, strict=True)
+                )
+                out[here] = self._dataset[*shifted]
+            elif self._codes:
+                out[here] = self._inflated(offset, size).reshape(cell)[there]
             else:
-                out[here] = self._dataset.fillvalue
+                read_part(self._file, offset, cell, there, out[here])
         return out
+
+    def _inflated(self, offset: int, size: int) -> NDArray[Any]:
+        chunk = np.empty(self.chunk_bytes, np.uint8)
+        inflate_into(self._file.pieces(offset, size), chunk)
+        if _SHUFFLE in self._codes:  # all the first bytes, then all the second bytes, ...
+            chunk = np.stack(tuple(chunk.reshape(self.dtype.itemsize, -1)), axis=1)
+        return chunk.view(self.dtype)
 
     def read_cost(self, entries: int) -> int:
         # The library keeps a few kilobytes for each chunk that a read touches.
-        bookkeeping = 8192 * (entries // math.prod(self.chunks)) * bool(self._filters)
+        bookkeeping = 8192 * (entries // math.prod(self.chunks)) * (not self._is_plain)
         return entries * self.dtype.itemsize + self._decoding + bookkeeping + MIB // 2
 
     def _require_filters(self) -> None:
@@ -175,7 +202,7 @@ class Hdf5Array(Array):
             stored = min(stored, stamp[-1]["bytes"])
             limits.check_expansion(self.origin, stored, self.size * self.dtype.itemsize)
             if dataset.chunks and dataset.id.get_num_chunks() < present.size:
-                present = self._offsets > 0
+                present = self._places[..., 0] > 0
 
         def name_of(at: Shape) -> str:
             return f"at {tuple(np.multiply(at, cell).tolist())}"

@@ -8,7 +8,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -52,9 +52,10 @@ class _Element:
     def inflated(self) -> "_Element":
         if self.type != _DEFLATED:
             return self
-        pieces = partial(inflate, self.file, self.start, self.size)
-        kind, size = np.frombuffer(next(pieces()), f"{self.order}u4", 2).tolist()
-        return _Element(Unpacked(pieces(), 8 + size), self.order, kind, 8, size)
+        pieces = inflate(self.file.pieces(self.start, self.size))
+        first = next(pieces)
+        kind, size = np.frombuffer(first, f"{self.order}u4", 2).tolist()
+        return _Element(Unpacked(chain([first], pieces), 8 + size), self.order, kind, 8, size)
 
     def array(self, origin: str, shape: Shape | None = None) -> RawArray:
         dtype = np.dtype(self.order + _TYPES[self.type])

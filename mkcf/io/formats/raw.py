@@ -6,7 +6,7 @@ import tempfile
 import threading
 import weakref
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -43,6 +43,10 @@ class Bytes:
         self.read_into(out, offset)
         return out
 
+    def pieces(self, offset: int, size: int) -> Iterator[memoryview]:
+        for start in range(offset, offset + size, PIECE // 4):
+            yield self.read(start, min(PIECE // 4, offset + size - start)).data
+
     def write(self, values: NDArray[Any], offset: int) -> int:
         """Returns the offset after the values."""
         view = np.ascontiguousarray(values).reshape(-1).view(np.uint8)
@@ -74,16 +78,29 @@ class Unpacked(Bytes):
         super().read_into(out, offset)
 
 
-def inflate(file: Bytes, start: int, size: int) -> Iterator[bytes]:
-    """The pieces of a zlib stream."""
-    stream = zlib.decompressobj()
-    for offset in range(start, start + size, PIECE // 16):
-        packed = file.read(offset, min(PIECE // 16, start + size - offset)).tobytes()
-        while piece := stream.decompress(packed, PIECE):
+def inflate(packed: Iterable[bytes | memoryview]) -> Iterator[bytes]:
+    """The pieces of a zlib or gzip stream."""
+    stream = zlib.decompressobj(zlib.MAX_WBITS | 32)
+    for rest in packed:
+        while piece := stream.decompress(rest, PIECE):
             yield piece
-            packed = stream.unconsumed_tail
+            rest = stream.unconsumed_tail
     if not stream.eof:
         raise EOFError("a compressed part ends early")
+
+
+def inflate_into(packed: Iterable[bytes | memoryview], out: NDArray[np.uint8]) -> None:
+    done = 0
+    for piece in inflate(packed):
+        if (done := done + len(piece)) > out.size:
+            break
+        out[done - len(piece) : done] = np.frombuffer(piece, np.uint8)
+    require_size(done, out)
+
+
+def require_size(size: int, out: NDArray[np.uint8]) -> None:
+    if size != out.size:
+        raise ValueError(f"a chunk does not unpack to its {out.size} bytes")
 
 
 class RawArray(Array):

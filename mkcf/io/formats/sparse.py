@@ -118,9 +118,11 @@ class Compressed(Sparse):
     def __init__(
         self, origin: str, shape: Any, data: Array, indices: Array, indptr: Array, by_rows: bool
     ) -> None:
-        super().__init__(origin, shape, data.dtype, min(data.size, indices.size))
+        super().__init__(origin, shape, data.dtype, data.size)
         self.parts, self._by_rows = (data, indices, indptr), by_rows
         _check_parts(origin, data, indices, indptr)
+        if data.size != indices.size:
+            raise damaged(origin, f"it has {data.size} values but {indices.size} indices")
         if indptr.size != self.shape[not by_rows] + 1:
             raise damaged(origin, f"{indptr.size} pointers don't suit its shape {self.shape}")
 

@@ -132,7 +132,7 @@ class Table:
             return False
         if len(row) != self.width and (len(row) != self.width - 1 or row[0].startswith("#")):
             return True
-        if self.width > 1 and filled == row[:1]:
+        if self.width > 1 and filled == row[:1] and (self.width > 2 or not any(below[1:])):
             return True
         return (len(filled) < self.width or self.width == 1) and self._names_columns(below)
 

@@ -18,8 +18,9 @@ import zarr
 from numpy.typing import NDArray
 
 from mkcf.errors import MkcfError
-from mkcf.io.formats.raw import PIECE
+from mkcf.io.formats.raw import PIECE, inflate_into, require_size
 from mkcf.io.formats.tree import Shape
+from mkcf.spans import spans
 
 Fetch: TypeAlias = Callable[[str, slice], bytes | None]  # part of a file, or None if it is absent
 
@@ -28,7 +29,7 @@ _CRC_RESIDUE = 0x48674BC7  # the CRC-32C of any bytes that end in their own CRC-
 
 
 def _copy(packed: memoryview, out: NDArray[np.uint8]) -> None:
-    _require_size(len(packed), out)
+    require_size(len(packed), out)
     out[:] = np.frombuffer(packed, np.uint8)
 
 
@@ -37,7 +38,7 @@ def _zstd(packed: memoryview, out: NDArray[np.uint8]) -> None:
     single = packed[4] >> 5 & 1
     start, width = 6 - single + (0, 1, 2, 4)[packed[4] & 3], (single, 2, 4, 8)[packed[4] >> 6]
     if width:
-        _require_size(
+        require_size(
             int.from_bytes(packed[start : start + width], "little") + 256 * (width == 2), out
         )
     numcodecs.Zstd().decode(packed, out)
@@ -47,23 +48,12 @@ def _blosc(packed: memoryview, out: NDArray[np.uint8]) -> None:
     size, _, packed_size = np.frombuffer(packed, "<u4", 3, offset=4)
     if packed_size != len(packed):  # Blosc itself would read past the end
         raise EOFError("it ends early")
-    _require_size(size, out)
+    require_size(size, out)
     numcodecs.Blosc().decode(packed, out)
 
 
 def _deflate(packed: memoryview, out: NDArray[np.uint8]) -> None:
-    stream, done = zlib.decompressobj(zlib.MAX_WBITS | 32), 0  # a gzip or a zlib header
-    for start in range(0, len(packed), PIECE // 4):
-        rest: bytes | memoryview = packed[start : start + PIECE // 4]
-        while piece := stream.decompress(rest, PIECE):
-            out[done : done + len(piece)] = np.frombuffer(piece, np.uint8)
-            rest, done = stream.unconsumed_tail, done + len(piece)
-    _require_size(done * stream.eof, out)
-
-
-def _require_size(size: int, out: NDArray[np.uint8]) -> None:
-    if size != out.size:
-        raise ValueError(f"it does not unpack to {out.size} bytes")
+    inflate_into((packed[span] for span in spans(len(packed), PIECE // 4)), out)
 
 
 def _checked(packed: bytes) -> memoryview:
@@ -138,7 +128,7 @@ class ChunkReader:
             else:
                 content = _checked(packed) if self._has_checksum else memoryview(packed)
                 self._decode(content, out.reshape(-1).view(np.uint8))
-        except MkcfError:
+        except MkcfError:  # from a remote store
             raise
         except (ValueError, RuntimeError, EOFError, IndexError, zlib.error) as error:
-            raise ValueError(f"chunk {key}: {error}") from error
+            raise ValueError(f"in {key}, {error}") from error
