@@ -1,6 +1,8 @@
 """Errors meant for users: each names the file and array, the cause, and what to do."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 
 class MkcfError(Exception):
@@ -29,3 +31,14 @@ class BudgetError(MkcfError):
         return (
             f"{self.job} does not fit in the memory budget. Use --max-memory {megabytes}M or more."
         )
+
+
+@contextmanager
+def missing_extra(extra: str, purpose: str) -> Iterator[None]:
+    """Around the import of an optional library."""
+    try:
+        yield
+    except ImportError as error:
+        raise MkcfError(
+            f"{purpose} needs {error.name}. Install mkcf with its extra: pip install 'mkcf[{extra}]'"
+        ) from error

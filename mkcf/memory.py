@@ -24,6 +24,10 @@ class Budget:
     limit: int | None = None
     reserved: int = BASELINE
 
+    @classmethod
+    def of(cls, max_memory: int | str | None) -> "Budget":
+        return cls(None if max_memory is None else parse_size(max_memory))
+
     def grant(self, job: str, least: int) -> int:
         """The bytes that `job` may allocate, at least `least`; refuse it if they aren't there."""
         if self.limit is None:
@@ -62,3 +66,15 @@ def release_freed_memory() -> None:
     """Hand freed pages back, so that one stage's leftovers don't count against the next."""
     if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
         trim(0)
+
+
+def tune_allocator() -> None:
+    """Have glibc reuse freed blocks across threads, where it would hoard them for each.
+
+    This affects the whole process, so it is for processes that mkcf has to itself.
+    """
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        trim_threshold, mmap_threshold, most_arenas = -1, -3, -8
+        mallopt(most_arenas, 1)
+        mallopt(mmap_threshold, 9 * MIB)  # a tile is reused, not faulted in anew each time
+        mallopt(trim_threshold, 32 * MIB)

@@ -1,7 +1,10 @@
 """What a user can ask for. Light to import, so that `--help` stays quick."""
 
 import math
-from dataclasses import dataclass
+import re
+import shlex
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, fields, is_dataclass
 from typing import Any, Literal, get_args
 
 from mkcf.errors import UsageError
@@ -26,6 +29,21 @@ def require_at_least(flag: str, value: float | None, least: float) -> None:
 
 
 @dataclass(frozen=True)
+class Share:
+    """One of `count` shares of a build, counted from 1."""
+
+    number: int
+    count: int
+
+    @classmethod
+    def parse(cls, text: str) -> "Share":
+        match = re.fullmatch(r"(\d+)/(\d+)", text)
+        if not match or not 1 <= int(match[1]) <= int(match[2]):
+            raise UsageError(f"--part {text} is not a share. Write I/N, with I from 1 to N.")
+        return cls(int(match[1]), int(match[2]))
+
+
+@dataclass(frozen=True)
 class ReadOptions:
     """How to read inputs. None leaves the choice to the reader."""
 
@@ -46,7 +64,7 @@ class BuildOptions:
     scale: Scale | None = None
     metric: Metric | None = None
     search: Search = "exact"
-    keep_features: bool = True
+    features: bool = True  # whether to keep a copy of them
 
     def __post_init__(self) -> None:
         require_choice("--preset", self.preset, Preset)
@@ -109,8 +127,29 @@ class ClusterOptions:
         require_at_least("--restarts", self.restarts, 1)
         require_at_least("--max-iter", self.max_iter, 0)
         require_at_least("--tol", self.tol, 0)
-        if self.method == "smkcf" and self.nmf != NmfOptions():
-            raise UsageError(
-                "--alpha, --beta, --lambda and their like belong to the NMF methods. "
-                "Add --method asnmf-srp, or leave them out."
-            )
+        self.nmf.require_terms_of(self.method)
+
+
+def command_line(command: str, arguments: Sequence[str], *options: Any, **more: Any) -> str:
+    """The shell command that asks for these options. Defaults are left out."""
+    words = [
+        "mkcf",
+        command,
+        *(f"./{a}" if a.startswith("-") and a != "-" else a for a in arguments),
+    ]
+    chosen = [item for group in options for item in _chosen(group)]
+    for name, value in [*chosen, *more.items()]:
+        flag = "as" if name == "role" else name.rstrip("_").replace("_", "-")
+        if isinstance(value, bool):
+            words.append(f"--{flag}" if value else f"--no-{flag}")
+        elif value is not None:
+            words += [f"--{flag}", ",".join(value) if isinstance(value, tuple) else str(value)]
+    return shlex.join(words)
+
+
+def _chosen(options: Any) -> Iterator[tuple[str, Any]]:
+    for field in fields(options):
+        if is_dataclass(value := getattr(options, field.name)):
+            yield from _chosen(value)
+        elif value != field.default:
+            yield field.name, value

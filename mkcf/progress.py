@@ -1,6 +1,6 @@
 """How a job tells its caller what is happening. Only the command line prints."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Protocol
 
@@ -26,3 +26,15 @@ class Reporter:
 
 
 SILENT = Reporter()
+
+
+def format_duration(seconds: float) -> str:
+    """A rough figure, for estimates."""
+    for unit, size in (("days", 86400), ("hours", 3600), ("minutes", 60), ("seconds", 1)):
+        if seconds >= 2 * size:
+            return f"roughly {seconds / size:.0f} {unit}"
+    return "a second or two"
+
+
+def abridged(words: Sequence[str], most: int = 6) -> str:
+    return ", ".join(words if len(words) <= most else [*words[: most - 1], "...", words[-1]])

@@ -26,6 +26,8 @@ class Found(NamedTuple):
 
     @classmethod
     def join(cls, pieces: "list[Found]") -> "Found":
+        if len(pieces) == 1:
+            return pieces[0]
         return cls(*(np.concatenate(arrays) for arrays in zip(*pieces, strict=True)))
 
 
@@ -48,6 +50,13 @@ class Neighbors(NamedTuple):
 
     def merge(self, found: Found) -> None:
         _merge(*self, *found)
+
+    def switch_sign(self, sign: int) -> "Neighbors":
+        """From scores to the values that they stand for, or back, in place."""
+        if sign < 0:
+            for array in (self.scores, self.diagonal):
+                np.subtract(0, array, out=array)  # unlike negation, this never gives -0
+        return self
 
     def found(self, samples: Indices) -> Found:
         """What these lists hold, where list i belongs to `samples[i]`."""

@@ -14,12 +14,11 @@ from scipy.sparse import csr_array
 
 from mkcf.core.jit import compiled, compiled_sum
 from mkcf.core.neighbors import Found, Indices, Neighbors, Scores, offer
-from mkcf.spans import length, spans
+from mkcf.spans import spans
 
 Points: TypeAlias = NDArray[np.float32] | csr_array  # sparse points hold float64
 
-RUN = 32  # pairs tested at once, in a loop that vectorises
-ALL = slice(None)
+RUN = 64  # pairs tested at once, in a loop that vectorises
 
 
 @dataclass(frozen=True)
@@ -30,6 +29,12 @@ class Panel:
     points: Points
     lists: Neighbors
     dot: bool = False
+
+    @classmethod
+    def closed(cls, samples: Indices, points: Points, dot: bool = False) -> "Panel":
+        """Samples that can be others' neighbours, but take none themselves."""
+        floors = np.full(len(samples), np.inf, np.float32)
+        return cls(samples, points, Neighbors.above(floors, 1), dot)
 
     def found(self) -> Found:
         return self.lists.found(self.samples)
@@ -53,27 +58,23 @@ def tile_side(features: int) -> int:
     return 1024 if features > 128 else 512
 
 
-def compare(a: Panel, b: Panel, a_rows: Indices | slice = ALL, b_rows: slice = ALL) -> None:
-    """Score some rows of `a` against some of `b`; or a panel's rows against each other."""
+def compare(a: Panel, b: Panel, chosen: NDArray[np.intp] | None = None) -> None:
+    """Score the rows of `a`, or the `chosen` ones, against those of `b`, which may be `a`."""
     if isinstance(a.points, csr_array):
         _compare_sparse(a, b)
         return
     side = tile_side(a.points.shape[1])
-    first, last, _ = b_rows.indices(len(b.samples))
-    within = a is b and isinstance(a_rows, slice) and a_rows == b_rows
-    places = np.arange(*a_rows.indices(len(a.samples))) if isinstance(a_rows, slice) else a_rows
-    for piece in spans(len(places), side):
-        rows = places[piece].astype(np.int32)
-        points = a.points[a_rows][piece] if isinstance(a_rows, slice) else a.points[rows]
-        for columns in spans(last, side, first + piece.start * within):
-            gram = points @ b.points[columns].T
+    places = np.arange(len(a.samples)) if chosen is None else chosen
+    for rows in spans(len(places), side):
+        points = a.points[rows if chosen is None else chosen[rows]]
+        for columns in spans(len(b.samples), side, rows.start if a is b else 0):
             _filter(
-                gram,
-                rows,
+                points @ b.points[columns].T,
+                places[rows],
                 *(a.samples, a.points, a.offsets, *a.lists[:2]),
                 *(array[columns] for array in (b.samples, b.points, b.offsets, *b.lists[:2])),
-                np.empty(length(columns), np.float32),
-                within and columns.start == rows[0],
+                b.lists.scores[columns, -1].copy(),
+                a is b and rows == columns,
                 a.dot,
             )
 
@@ -109,7 +110,7 @@ def _exact_score(x: Scores, row: int, y: Scores, column: int, dot: bool) -> np.f
 @compiled
 def _filter(
     gram: Scores,
-    rows: Indices,
+    rows: NDArray[np.intp],
     a_samples: Indices,
     a_points: Scores,
     a_offsets: Scores,
@@ -127,21 +128,17 @@ def _filter(
     """Score exactly those pairs whose bound, from the Gram tile, reaches either row's list."""
     width = gram.shape[1]
     gain = np.float32(1 if dot else 2)
-    for column in range(width):
-        b_floors[column] = b_scores[column, -1]
     for place in range(len(rows)):
-        row = np.int64(rows[place])
+        row = rows[place]
         offset, floor = a_offsets[row], a_scores[row, -1]
         for first in range(place + 1 if triangle else 0, width, RUN):
-            if first + RUN <= width:
-                hits = 0
-                for step in range(RUN):  # unsigned, an index needs no test for wrapping around
-                    at = np.uint64(first + step)
-                    bound = gain * (gram[place, at] - offset - b_offsets[at])
-                    hits = np.int32(hits + ((bound >= floor) | (bound >= b_floors[at])))
-                if hits == 0:
-                    continue
-            for column in range(first, min(first + RUN, width)):
+            # Unsigned, an index needs no test for wrapping around.
+            count, hit = min(RUN, width - first), False
+            for step in range(count):
+                at = np.uint64(first + step)
+                bound = gain * (gram[place, at] - offset - b_offsets[at])
+                hit |= (bound >= floor) | (bound >= b_floors[at])
+            for column in range(first, first + count * hit):
                 at = np.uint64(column)
                 bound = gain * (gram[place, at] - offset - b_offsets[at])
                 if (bound < floor) & (bound < b_floors[at]) or a_samples[row] == b_samples[at]:

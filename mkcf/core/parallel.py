@@ -2,7 +2,8 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from threadpoolctl import threadpool_limits
@@ -17,6 +18,7 @@ class Pool:
     def __init__(self, threads: int = 1) -> None:
         self.threads = threads
         self._executor = ThreadPoolExecutor(threads)
+        self._stopping = False
 
     def __enter__(self) -> "Pool":
         self._blas = threadpool_limits(1, "blas")
@@ -46,7 +48,40 @@ class Pool:
         finally:
             for future in running:
                 future.cancel()
+            wait(running)
 
-    def run(self, function: Callable[[Item], Any], items: Iterable[Item]) -> None:
-        """Call `function` on every item, for its effect."""
-        deque(self.map(function, items, ahead=8 * self.threads), maxlen=0)
+    def run(
+        self, function: Callable[[Item], Any], items: Iterable[Item], threads: int | None = None
+    ) -> None:
+        """Call `function` on every item, for its effect. Each thread takes the next when free."""
+        items = list(items)
+        threads = min(threads or self.threads, len(items))
+        pending = iter(items)  # a list's iterator can be shared between threads
+
+        def work() -> None:
+            with suppress(_Stopping):
+                for item in pending:
+                    self.check()
+                    function(item)
+
+        if threads <= 1:
+            work()
+            return
+        workers = [self._executor.submit(work) for _ in range(threads)]
+        try:
+            wait(workers, return_when=FIRST_EXCEPTION)
+        finally:  # after an error or Ctrl-C, no worker may go on using the caller's files
+            self._stopping = True
+            wait(workers)
+            self._stopping = False
+        for worker in workers:
+            worker.result()
+
+    def check(self) -> None:
+        """Long calls under `run` call this now and then; it ends them if the run has failed."""
+        if self._stopping:
+            raise _Stopping
+
+
+class _Stopping(Exception):
+    pass

@@ -14,7 +14,7 @@ from mkcf.core.kernels import SparseKernel
 
 Floats = NDArray[np.float64]
 
-LANES = 12  # columns summed at once, in vector registers
+LANES = 16  # columns summed at once, in vector registers
 
 
 def multiply_rows(kernel: SparseKernel, dense: Floats, rows: slice, out: Floats) -> Floats:

@@ -56,14 +56,12 @@ def _scan(
             diagonal[row] = sign * tile[row, own]
         threshold = scores[row, -1]
         for first in range(0, width, RUN):
-            if first + RUN <= width:
-                ordinary = 0
-                for step in range(RUN):  # unsigned, an index needs no test for wrapping around
-                    score = sign * tile[row, np.uint64(first + step)]
-                    ordinary = np.int32(ordinary + ((score <= threshold) & (score >= lowest)))
-                if ordinary == RUN:
-                    continue
-            for column in range(first, min(first + RUN, width)):
+            # Unsigned, an index needs no test for wrapping around.
+            count, hit = min(RUN, width - first), False
+            for step in range(count):
+                score = sign * tile[row, np.uint64(first + step)]
+                hit |= not ((lowest <= score) & (score <= threshold))
+            for column in range(first, first + count * hit):
                 score = sign * tile[row, np.uint64(column)]
                 if lowest <= score <= threshold:
                     continue

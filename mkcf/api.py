@@ -1,0 +1,193 @@
+"""The functions behind the commands. Each imports what it needs when it is called."""
+
+from __future__ import annotations
+
+import operator
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import fields
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict, Unpack
+
+from mkcf.errors import UsageError
+from mkcf.options import (
+    BuildOptions,
+    ClusterOptions,
+    FeatureNorm,
+    Method,
+    Metric,
+    NmfOptions,
+    Preset,
+    ReadOptions,
+    Role,
+    Scale,
+    Search,
+    Share,
+    command_line,
+)
+from mkcf.progress import Reporter
+from mkcf.result import Result
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+    from mkcf.io.specs import Spec
+
+Location: TypeAlias = str | os.PathLike[str]
+
+DEFAULT_STORE = "kernels.zarr"
+
+
+class ReadKeywords(TypedDict, total=False):
+    """How to read inputs. `role` is `--as`; the others are named after their flags."""
+
+    role: Role | None
+    delimiter: str | None
+    header: bool | None
+    id_column: str | None
+    drop_columns: Sequence[str]
+    encoding: str
+
+
+class ClusterKeywords(TypedDict, total=False):
+    """The options of `mkcf cluster`, named after their flags."""
+
+    method: Method
+    preset: Preset | None
+    neighbors: int | None
+    kernels: Sequence[str]
+    seed: int
+    restarts: int | None
+    max_iter: int | None
+    tol: float | None
+    alpha: float | None
+    beta: float | None
+    lambda_: float | None
+    w1: float | None
+    w2: float | None
+    walk_length: int | None
+    encoder: bool
+    feature_norm: FeatureNorm | None
+
+
+def build_kernels(
+    inputs: Spec | Sequence[Spec],
+    output: Location = DEFAULT_STORE,
+    *,
+    neighbors: int | None = None,
+    scale: Scale | None = None,
+    metric: Metric | None = None,
+    preset: Preset = "default",
+    search: Search = "exact",
+    features: bool = True,
+    force: bool = False,
+    dry_run: bool = False,
+    part: str | None = None,
+    scheduler: str | None = None,
+    max_memory: int | str | None = None,
+    threads: int | None = None,
+    reporter: Reporter | None = None,
+    **reading: Unpack[ReadKeywords],
+) -> Path:
+    """Write a store of sparse kernels, as `mkcf build-kernels` does, and return its path.
+
+    `inputs` is a path, a NumPy array or a SciPy sparse matrix, or a list of those.
+    """
+    options = BuildOptions(
+        **_plain(
+            preset=preset,
+            neighbors=neighbors,
+            scale=scale,
+            metric=metric,
+            search=search,
+            features=features,
+        )
+    )
+    read, share = ReadOptions(**_plain(**reading)), None if part is None else Share.parse(part)
+    if os.fspath(output) == "-":
+        raise UsageError("A store is a folder, and cannot go down a pipe. Give -o a path.")
+
+    from mkcf.io.specs import redact
+    from mkcf.jobs import build, runtime
+
+    specs = list(inputs) if isinstance(inputs, list | tuple) else [inputs]
+    names = [redact(os.fspath(s)) if isinstance(s, str | os.PathLike) else "ARRAY" for s in specs]
+    extra = {"output": os.fspath(output), "force": force or None, "max_memory": max_memory}
+    command = command_line("build-kernels", names, read, options, **extra)
+    request = build.BuildRequest(
+        specs, Path(output), read, options, command, force, dry_run, share, scheduler
+    )
+    with runtime.start(max_memory, threads, reporter) as running:
+        build.build(request, running)
+    return Path(output)
+
+
+def cluster(
+    store: Location,
+    clusters: int,
+    output: Location | None = None,
+    *,
+    max_memory: int | str | None = None,
+    threads: int | None = None,
+    reporter: Reporter | None = None,
+    **options: Unpack[ClusterKeywords],
+) -> Result:
+    """Cluster a store, as `mkcf cluster` does. A folder is written only if `output` names one."""
+    settled, clusters = _cluster_options(options), operator.index(clusters)
+
+    from mkcf.io.store import Store
+    from mkcf.jobs import cluster as job
+    from mkcf.jobs import runtime
+
+    folder = None if output is None else Path(output)
+    with runtime.start(max_memory, threads, reporter) as running:
+        return job.cluster(Store(Path(store)), clusters, settled, folder, running)
+
+
+def sweep(
+    store: Location,
+    clusters: Iterable[int],
+    output: Location | None = None,
+    *,
+    max_memory: int | str | None = None,
+    threads: int | None = None,
+    reporter: Reporter | None = None,
+    **options: Unpack[ClusterKeywords],
+) -> Mapping[str, Sequence[float]]:
+    """Try several numbers of clusters, as `-k 2..20` does. Returns the columns of sweep.tsv."""
+    settled, counts = _cluster_options(options), sorted(set(map(operator.index, clusters)))
+    if not counts:
+        raise UsageError("Give at least one number of clusters.")
+
+    from mkcf.io.store import Store
+    from mkcf.jobs import runtime
+    from mkcf.jobs import sweep as job
+
+    folder = None if output is None else Path(output)
+    with runtime.start(max_memory, threads, reporter) as running:
+        return job.sweep(Store(Path(store)), counts, settled, folder, running)
+
+
+def read_kernels(store: Location) -> Mapping[str, csr_array]:
+    """A store's sparse kernels by name. Each is read from disk when it is looked up."""
+    from mkcf.io.store import Store, StoredMatrices
+
+    return StoredMatrices(Store(Path(store)))
+
+
+def _cluster_options(keywords: ClusterKeywords) -> ClusterOptions:
+    given = _plain(**keywords)
+    terms = {
+        field.name: given.pop(field.name) for field in fields(NmfOptions) if field.name in given
+    }
+    return ClusterOptions(**given, nmf=NmfOptions(**terms))
+
+
+def _plain(**keywords: Any) -> dict[str, Any]:
+    """NumPy's scalars as Python's, which JSON can hold; one name or a list of them as a tuple."""
+    for name, value in keywords.items():
+        if name in ("kernels", "drop_columns"):
+            keywords[name] = (value,) if isinstance(value, str) else tuple(value)
+        elif hasattr(value, "item"):
+            keywords[name] = value.item()
+    return keywords

@@ -1,0 +1,91 @@
+"""Output appears whole or not at all, and never in the place of something that is not mkcf's."""
+
+import errno
+import re
+import shutil
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from mkcf.errors import InputError, MkcfError
+
+
+def require_vacant(target: Path, is_ours: Callable[[Path], bool], kind: str) -> None:
+    """Refuse a place that holds anything but an earlier output of the same kind."""
+    if not target.exists() or is_ours(target) or (target.is_dir() and not any(target.iterdir())):
+        return
+    raise InputError(
+        f"{target} exists and is not an {kind}, so mkcf will not replace it. "
+        "Remove it, or choose another place with -o."
+    )
+
+
+@contextmanager
+def writing(target: Path, advice: str = "") -> Iterator[None]:
+    """Turn the system's complaints into a message."""
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        remedy = "Free some space, or choose" if full else "Choose"
+        cause = "the disk is full" if error.errno == errno.ENOSPC else error.strerror or error
+        raise MkcfError(
+            f"Could not write {target}: {cause}. {remedy} another place with -o. {advice}".strip()
+        ) from error
+
+
+@contextmanager
+def staging(target: Path) -> Iterator[Path]:
+    """A free name beside `target`. Whatever still has that name afterwards is removed."""
+    target = target.resolve()
+    target.parent.mkdir(parents=True, exist_ok=True)
+    staged = target.with_name(f".{target.name}.{uuid.uuid4().hex[:12]}.partial")
+    try:
+        yield staged
+    finally:
+        shutil.rmtree(staged, ignore_errors=True)
+        with suppress(OSError):
+            staged.unlink()
+
+
+@contextmanager
+def new_file(target: Path) -> Iterator[Path]:
+    """A path to write, which becomes `target` if all goes well."""
+    with writing(target), staging(target) as staged:
+        yield staged
+        staged.replace(target.resolve())
+
+
+def replace_folder(staged: Path, target: Path, our_files: str) -> None:
+    """Put `staged` in place. Files of `target` whose paths don't match `our_files` are kept."""
+    target = target.resolve()
+    recover_folder(target, our_files)
+    try:
+        if target.exists():
+            target.rename(_aside(target))
+        staged.rename(target)
+    finally:
+        recover_folder(target, our_files)
+
+
+def recover_folder(target: Path, our_files: str) -> None:
+    """Undo or complete a replacement, wherever it stopped."""
+    target = target.resolve()
+    if not (old := _aside(target)).exists():
+        return
+    if not target.exists():
+        old.rename(target)
+        return
+    for path in list(old.rglob("*")):
+        name = path.relative_to(old)
+        if (path.is_symlink() or path.is_file()) and not re.fullmatch(our_files, name.as_posix()):
+            (target / name).parent.mkdir(parents=True, exist_ok=True)
+            path.rename(target / name)
+    shutil.rmtree(old)
+
+
+def _aside(target: Path) -> Path:
+    return target.with_name(f".{target.name}.replaced-by-mkcf")

@@ -1,0 +1,49 @@
+"""What an input, a store or a result holds."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from mkcf.io import store
+from mkcf.io.archive import is_archive
+from mkcf.io.inputs import describe
+from mkcf.io.results import ResultFolder, is_result
+from mkcf.io.store import Store
+from mkcf.io.workspace import unfinished_command
+from mkcf.memory import Budget
+from mkcf.options import ReadOptions
+
+
+def inspect(location: str, options: ReadOptions, budget: Budget) -> dict[str, Any]:
+    path = Path(location)
+    if is_archive(path, store.KIND) or (not path.exists() and unfinished_command(path)):
+        return _describe_store(Store(path))
+    if is_result(path):
+        run = ResultFolder(path).run
+        return {"kind": "result"} | {k: v for k, v in run.items() if k not in ("format", "kernels")}
+    return {"kind": "input"} | describe(location, options, budget)
+
+
+def _describe_store(found: Store) -> dict[str, Any]:
+    found.verify()
+    provenance = found.manifest["provenance"]
+    return {
+        "kind": "store",
+        "format_version": found.manifest["format_version"],
+        "samples": found.samples,
+        "neighbors": found.neighbors,
+        "preset": found.preset,
+        "ids": found.ids(slice(0, 5)) if "ids" in found else None,
+        "kernels": [
+            {"name": k.recipe.name, "neighbors": k.recipe.width}
+            | {"entries": k.entries, "isolated": k.isolated}
+            for k in found.kernels
+        ],
+        "rankings": list(map(asdict, found.rankings)),
+        "views": [
+            {"name": view.name, "features": view.features, "sparse": view.sparse, "kept": view.kept}
+            | {name: view.settings[name] for name in ("scale", "metric")}
+            for view in found.views
+        ],
+        **{name: provenance[name] for name in ("command", "created", "versions")},
+    }

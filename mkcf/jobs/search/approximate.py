@@ -1,0 +1,205 @@
+"""Approximate neighbours among features: only samples in nearby cells are compared."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import groupby, pairwise
+
+import numpy as np
+
+from mkcf.catalog import Ranking
+from mkcf.core.cells import Singles, cell_count, margins, place_centers, visitors
+from mkcf.core.kmeans import nearest_center
+from mkcf.core.neighbors import Found, Indices, Neighbors, lists_memory
+from mkcf.core.pairs import Panel, compare, tile_side
+from mkcf.io.source import Input, Source
+from mkcf.io.spool import SpooledArray
+from mkcf.io.workspace import Arrays
+from mkcf.jobs.search.base import Search, Site, Tick
+from mkcf.jobs.search.exact import ExactSearch, FeatureSearch
+from mkcf.jobs.search.points import PANEL_LISTS, Known
+from mkcf.jobs.views import Embedding
+from mkcf.memory import MIB
+from mkcf.spans import length, spans
+
+RECALL = 0.98
+SAMPLE_RECALL = 0.987  # aimed at, since the sample's recall is a little off the true one
+QUERIES = 400
+MOST_VISITS = 128  # cells per sample, on average; this keeps the search sub-quadratic
+LEAST_SAMPLES = 2000
+PANELS = 16  # aimed at, between these sizes
+LEAST_PANEL_BYTES, MOST_PANEL_BYTES = MIB, 32 * MIB
+PIECE_BYTES = 2 * MIB
+TRAINING_BYTES = 24 * MIB
+
+
+def open_approximate(features: Input, site: Site, embedding: Embedding) -> Search:
+    if not embedding.sparse and features.source.shape[-2] >= max(LEAST_SAMPLES, 10 * site.width):
+        return ApproximateSearch(features, site, embedding)
+    reason = "sparse" if embedding.sparse else "small"
+    site.reporter.note(f"{features.source.origin} is {reason}, so it is searched exactly")
+    search = ExactSearch(features, site, embedding, dot=False)
+    search.rankings = (replace(search.rankings[0], recall=1.0),)
+    return search
+
+
+def least_memory(source: Source, width: int) -> int:
+    samples, dimensions = source.shape[-2], source.shape[-1] + 1
+    training = 4 * dimensions * (_training_rows(samples, dimensions) + 5 * cell_count(samples))
+    searching = _shared_memory(samples, dimensions, width) + _thread_memory(
+        samples, dimensions, width
+    )
+    return max(training + 8 * MIB, searching)
+
+
+class ApproximateSearch(FeatureSearch):
+    """Samples are stored cell by cell. Each panel of cells makes two parts.
+
+    In the first, its samples meet the others of their own cell. In the second they go visiting.
+    """
+
+    def __init__(self, features: Input, site: Site, embedding: Embedding) -> None:
+        super().__init__(features, site, embedding, dot=False)
+        samples, dimensions = self._points.samples, self._points.dimensions
+        shape = samples, dimensions, site.width
+        room = site.room - _shared_memory(*shape)
+        self.threads = max(1, min(site.pool.threads, room // _thread_memory(*shape)))
+        self._piece_rows = max(1, PIECE_BYTES // _row_bytes(dimensions, site.width))
+        with site.reporter.stage(f"Indexing {features.source.origin}"):
+            self.index = site.agree(self._make_index)
+            self._order = np.argsort(self.index["homes"], kind="stable").astype(np.int32)
+            self._sizes = np.bincount(self.index["homes"], minlength=len(self.index["centers"]))
+            self._by_cell = self._stored_by_cell(max(self._piece_rows, _panel_rows(*shape) // 2))
+        self._known = Known(samples, site.width)
+        self._pieces = [
+            (cell, piece)
+            for cell, (first, last) in enumerate(pairwise([0, *np.cumsum(self._sizes).tolist()]))
+            for piece in spans(last, self._piece_rows, first)
+        ]
+        by_panel = groupby(self._pieces, lambda piece: piece[1].start // _panel_rows(*shape))
+        self._panels = [[span for _, span in pieces] for _, pieces in by_panel]
+        rows = [float(sum(map(length, panel))) for panel in self._panels]
+        self.work = rows + [count * float(self.index["visits"]) for count in rows]
+
+    def run(self, part: int, tick: Tick) -> Iterator[tuple[int, Found]]:
+        visiting, number = divmod(part, len(self._panels))
+        pieces = self._panels[number]
+        if not visiting:
+            for piece in pieces:
+                panel = self._panel(piece)
+                compare(panel, panel)
+                yield 0, self._known.learn(panel)
+                tick(length(piece))
+            return
+        rows = slice(pieces[0].start, pieces[-1].stop)
+        panel, index = self._panel(rows), self.index
+        visits = visitors(
+            panel.points, index["centers"], float(index["reach"]), self._sizes, self._site.width
+        )
+        for cell, piece in self._pieces:
+            guests = np.flatnonzero(np.unpackbits(visits[cell]).view(np.bool_)) + rows.start
+            guests = guests[(guests < piece.start) | (guests >= piece.stop)]
+            if len(guests):
+                hosts = self._panel(piece)
+                compare(panel, hosts, guests - rows.start)
+                yield 0, self._known.learn(hosts)
+            tick(self.work[part] / len(self._pieces))
+        yield 0, self._known.learn(panel)
+
+    def finish(self, layer: int, lists: Neighbors) -> tuple[Ranking, Neighbors]:
+        """A neighbour counts as right if it is as near as the last of the exact list."""
+        right = lists.scores[self.index["queries"]] >= self.index["floors"][:, None]
+        ranking, lists = super().finish(layer, lists)
+        if (recall := float(right.mean())) < RECALL:
+            self._site.reporter.warn(
+                f"{ranking.source}: the recall is only {recall:.3f}, as the data has too little "
+                "structure for a faster search. --search exact finds every neighbour."
+            )
+        return replace(ranking, recall=recall), lists
+
+    def _panel(self, rows: slice) -> Panel:
+        return self._known.panel(self._order[rows], self._by_cell[rows])
+
+    def _make_index(self) -> Arrays:
+        """Place the centres, and find the least reach at which exact queries get their recall."""
+        points, rng = self._points, np.random.default_rng(0)
+
+        def draw(count: int) -> Indices:
+            return np.sort(rng.choice(points.samples, count, replace=False)).astype(np.int32)
+
+        training = points.take(draw(_training_rows(points.samples, points.dimensions)))
+        centers = place_centers(training, cell_count(points.samples), rng)
+        del training
+        queries = draw(QUERIES)
+        homes, exact = self._assign_and_query(centers, queries)
+        from_queries = margins(points.take(queries), centers)
+        needed = [  # by each true pair, to meet in the one's cell or in the other's
+            np.minimum(own[homes[others]], margins(points.take(others), centers)[:, homes[query]])
+            for query, others, own in zip(queries, exact.indices, from_queries, strict=True)
+        ]
+        affordable = np.quantile(from_queries, min(1, MOST_VISITS / len(centers)))
+        reach = min(np.quantile(needed, SAMPLE_RECALL, method="higher"), affordable)
+        return {
+            "centers": centers,
+            "homes": homes,
+            "reach": np.array(reach),
+            "visits": np.array((from_queries <= reach).sum() / QUERIES),
+            "queries": queries,
+            "floors": exact.scores[:, -1],
+        }
+
+    def _assign_and_query(self, centers: Singles, queries: Indices) -> tuple[Indices, Neighbors]:
+        """One pass: every sample's cell, and the exact neighbours of the queries."""
+        points = self._points
+        homes, known = np.empty(points.samples, np.int32), Known(points.samples, self._site.width)
+        query_points = points.take(queries)
+
+        def visit(rows: slice) -> None:
+            samples = np.arange(rows.start, rows.stop, dtype=np.int32)
+            others, asking = Panel.closed(samples, points[rows]), known.panel(queries, query_points)
+            homes[rows] = nearest_center(others.points, centers)[0]
+            compare(asking, others)
+            known.learn(asking)
+
+        self._site.pool.run(visit, spans(points.samples, 2 * self._piece_rows), self.threads)
+        return homes, known.lists(queries)
+
+    def _stored_by_cell(self, step: int) -> SpooledArray:
+        points, homes = self._points, self.index["homes"]
+        stored = self._site.spool.zeros((points.samples, points.dimensions), np.float32)
+        places = np.empty(points.samples, np.int32)
+        places[self._order] = np.arange(points.samples, dtype=np.int32)
+
+        def scatter(rows: slice) -> None:
+            order = np.argsort(homes[rows], kind="stable")
+            block, targets = points[rows][order], places[rows][order]
+            for first, last in pairwise([0, *np.flatnonzero(np.diff(targets) > 1) + 1, len(order)]):
+                stored[int(targets[first]) :] = block[first:last]
+
+        self._site.pool.run(scatter, spans(points.samples, step), self.threads)
+        return stored
+
+
+def _row_bytes(dimensions: int, width: int) -> int:
+    return 4 * dimensions + PANEL_LISTS * lists_memory(1, width)
+
+
+def _panel_rows(samples: int, dimensions: int, width: int) -> int:
+    row = _row_bytes(dimensions, width)
+    return max(1, min(MOST_PANEL_BYTES, max(LEAST_PANEL_BYTES, samples * row // PANELS)) // row)
+
+
+def _training_rows(samples: int, dimensions: int) -> int:
+    cells = cell_count(samples)
+    return min(samples, 24 * cells, max(4 * cells, TRAINING_BYTES // (4 * dimensions)))
+
+
+def _shared_memory(samples: int, dimensions: int, width: int) -> int:
+    centers = 4 * dimensions * (cell_count(samples) + QUERIES)
+    return lists_memory(samples, width) + 24 * samples + centers
+
+
+def _thread_memory(samples: int, dimensions: int, width: int) -> int:
+    rows = _panel_rows(samples, dimensions, width)
+    guests = 4 * dimensions * min(tile_side(dimensions), max(rows, QUERIES))
+    visits = rows * cell_count(samples) // 4
+    return rows * _row_bytes(dimensions, width) + guests + visits + 3 * PIECE_BYTES + 5 * MIB

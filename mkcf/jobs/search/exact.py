@@ -1,0 +1,108 @@
+"""Exact neighbours among features: every pair of blocks of samples is one part."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import combinations
+
+import numpy as np
+
+from mkcf.catalog import Ranking
+from mkcf.core.neighbors import Found, Neighbors, lists_memory
+from mkcf.core.pairs import Panel, compare, tile_side
+from mkcf.io.source import Input, Source
+from mkcf.jobs.search.base import Search, Site, Tick
+from mkcf.jobs.search.points import Known, SpooledPoints, pass_memory
+from mkcf.jobs.views import Embedding
+from mkcf.memory import MIB
+from mkcf.spans import length, round_up, spans
+
+PART_OPERATIONS = 3e11  # ten seconds of a modest core
+BLOCKS = 10  # aimed at, which makes 55 parts
+LEAST_BLOCK, MOST_BLOCK = 1024, 2**15
+LEAST_PANEL_BYTES, PANEL_BYTES = 2 * MIB, 16 * MIB
+
+
+def least_memory(source: Source, width: int) -> int:
+    samples, features = source.shape[-2:]
+    searching = _shared_memory(samples, width) + _thread_memory(samples, features)
+    return max(pass_memory(source), searching + 2 * LEAST_PANEL_BYTES)
+
+
+class FeatureSearch(Search):
+    """What the exact and the approximate search share."""
+
+    _known: Known
+
+    def __init__(self, features: Input, site: Site, embedding: Embedding, dot: bool) -> None:
+        self._site, self._unit = site, embedding.unit
+        self._points = SpooledPoints(features.source, embedding, site)
+        self.dtype = np.dtype(np.float32)
+        mean = self._points.mean_sqeuclidean
+        ranking = Ranking(features.names[0], "sqeuclidean", embedding.unit_rows, mean)
+        self.rankings = (Ranking(features.names[0], "dot") if dot else ranking,)
+
+    def close(self) -> None:
+        del self._known, self._points
+
+    def finish(self, layer: int, lists: Neighbors) -> tuple[Ranking, Neighbors]:
+        """Back in the features' own units, and in float64 if float32 cannot hold those."""
+        dtype = np.float32 if 2.0**-32 < self._unit < 2.0**32 else np.float64
+        scores = lists.scores.astype(dtype, copy=False)
+        scores *= self._unit**2
+        return self.rankings[0], Neighbors(lists.indices, scores, lists.diagonal.astype(dtype))
+
+
+class ExactSearch(FeatureSearch):
+    def __init__(self, features: Input, site: Site, embedding: Embedding, dot: bool) -> None:
+        # A dot product, unlike a distance, changes with the origin.
+        super().__init__(features, site, replace(embedding, center=None) if dot else embedding, dot)
+        samples = self._points.samples
+        self._known = Known(samples, site.width, dot)
+        blocks = spans(samples, _block_rows(samples, self._points.row_entries))
+        # Blocks meet themselves first, which gives every sample a floor.
+        self._pairs = [*((block, block) for block in blocks), *combinations(blocks, 2)]
+        self.work = [_pairs_in(a, b) for a, b in self._pairs]
+        room = site.room - _shared_memory(samples, site.width)
+        fixed = _thread_memory(samples, embedding.features)
+        self.threads = max(1, min(site.pool.threads, room // (fixed + 2 * LEAST_PANEL_BYTES)))
+        self._panel_bytes = min(PANEL_BYTES, (room // self.threads - fixed) // 2)
+
+    def run(self, part: int, tick: Tick) -> Iterator[tuple[int, Found]]:
+        left, right = (
+            self._points.panels(block, self._site.width, self._panel_bytes)
+            for block in self._pairs[part]
+        )
+        for rows in left:
+            a = self._panel(rows)
+            for columns in (columns for columns in right if columns.start >= rows.start):
+                b = a if columns == rows else self._panel(columns)
+                compare(a, b)
+                if b is not a:
+                    yield 0, self._known.learn(b)
+                del b
+                tick(_pairs_in(rows, columns))
+            yield 0, self._known.learn(a)
+            del a
+
+    def _panel(self, rows: slice) -> Panel:
+        samples = np.arange(rows.start, rows.stop, dtype=np.int32)
+        return self._known.panel(samples, self._points[rows])
+
+
+def _pairs_in(a: slice, b: slice) -> float:
+    return length(a) * length(b) / (2 if a == b else 1)
+
+
+def _block_rows(samples: int, row_entries: float) -> int:
+    most = min(MOST_BLOCK, int(math.sqrt(PART_OPERATIONS / (2 * row_entries + 100))))
+    return min(most, round_up(-(-samples // BLOCKS), LEAST_BLOCK))
+
+
+def _shared_memory(samples: int, width: int) -> int:
+    return lists_memory(samples, width) + 8 * samples
+
+
+def _thread_memory(samples: int, features: int) -> int:
+    """All but the two panels: a Gram tile or an index, BLAS's buffers, and finds being written."""
+    return 4 * min(samples, tile_side(features)) ** 2 + 64 * features + 3 * MIB

@@ -1,0 +1,141 @@
+"""From a view's features to the points whose Euclidean neighbours are wanted."""
+
+import math
+import operator
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import reduce
+from itertools import chain
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array, hstack
+
+from mkcf.core.pairs import Points
+from mkcf.core.parallel import Pool
+from mkcf.core.scaling import (
+    Floats,
+    Scaling,
+    Statistics,
+    choose_scaling,
+    fit_scaling,
+    normalize_rows,
+)
+from mkcf.errors import InputError
+from mkcf.io import rows
+from mkcf.io.source import Block, Source, SparseSource
+from mkcf.io.store import Store
+from mkcf.options import BuildOptions, Metric
+
+SPARSE_DENSITY = 0.05  # up to which an inverted index is faster than BLAS
+CENTER_ROWS = 15
+
+
+@dataclass(frozen=True)
+class Embedding:
+    """Scale; for the cosine, normalise; then centre and divide by `unit`, to suit float32."""
+
+    scaling: Scaling
+    metric: Metric
+    features: int
+    sparse: bool  # the points, whatever form the input has
+    unit: float  # a power of two
+    center: Floats | None = None
+
+    def __str__(self) -> str:
+        return f"--scale {self.scaling.scale} --metric {self.metric}"
+
+    @property
+    def unit_rows(self) -> bool:
+        return self.metric == "cosine" or self.scaling.scale in ("unit", "tfidf")
+
+    @property
+    def dimensions(self) -> int:
+        """Unit rows get one more, which puts a zero row at right angles to all others."""
+        return self.features + self.unit_rows
+
+    def embed(self, block: Block) -> Points:
+        if self.sparse:
+            return self._embed_sparse(csr_array(block))
+        points = np.empty((block.shape[0], self.dimensions), np.float32)
+        step = max(1, rows.DENSE_ENTRIES // 8 // self.features)  # what the cache holds
+        for top in range(0, len(points), step):
+            part = points[top : top + step]
+            scaled, zero = self.scale_dense(block[top : top + step])
+            if self.center is not None:
+                scaled -= self.center
+            np.multiply(scaled, 1 / self.unit, out=part[:, : self.features], casting="same_kind")
+            part[:, self.features :] = zero
+        return points
+
+    def scale_dense(self, block: Block) -> tuple[Floats, Any]:
+        """Scaled rows, and a column that marks the zero rows among unit rows."""
+        scaled = self.scaling.apply(block.toarray() if isinstance(block, csr_array) else block)
+        return scaled, normalize_rows(scaled)[:, None] if self.unit_rows else 0
+
+    def _embed_sparse(self, block: csr_array) -> csr_array:
+        scaled = csr_array(self.scaling.apply(block))
+        if self.unit_rows:
+            zero = csr_array(normalize_rows(scaled)[:, None].astype(np.float64))
+            scaled = hstack([scaled, zero], format="csr")
+        scaled.data /= self.unit
+        return scaled
+
+    def saved(self) -> tuple[dict[str, Any], dict[str, Floats]]:
+        """Settings and arrays, for the store."""
+        settings = {"scale": self.scaling.scale, "metric": self.metric}
+        arrays = self.scaling.arrays | ({} if self.center is None else {"center": self.center})
+        return settings | {"sparse_search": self.sparse, "unit": self.unit}, arrays
+
+    @classmethod
+    def load(cls, store: Store, view: int) -> "Embedding":
+        about, arrays = store.views[view], store.view_arrays(view)
+        settings, center = about.settings, arrays.pop("center", None)
+        scaling, sparse = Scaling(settings["scale"], arrays), settings["sparse_search"]
+        return cls(scaling, settings["metric"], about.features, sparse, settings["unit"], center)
+
+
+def block_memory(source: Source) -> int:
+    """Bytes that one thread needs to take the statistics of a block, or to embed it."""
+    samples, features = source.shape[-2:]
+    entries = max(features, min(samples * features, rows.DENSE_ENTRIES))
+    if isinstance(source, SparseSource):  # a sparse block may become dense points
+        entries = max(features, min(source.stored, rows.SPARSE_ENTRIES)) * 3
+    return entries * (10 + source.dtype.itemsize) + 160 * features
+
+
+def fit_embedding(
+    source: Source, blocks: Iterable[Block], options: BuildOptions, pool: Pool, threads: int
+) -> Embedding:
+    """Choose and fit the scaling, in one pass over `blocks`."""
+    blocks = iter(blocks)
+    first = next(blocks)
+    head = first[: max(1, min(CENTER_ROWS, rows.DENSE_ENTRIES // first.shape[1]))].copy()
+    blocks = chain([first], blocks)
+    del first
+    statistics = reduce(operator.add, pool.map(_statistics, blocks, threads))
+    if not np.isfinite(statistics.squared_deviations + statistics.mean**2).all():
+        raise InputError(f"{source.origin} has values too large to square. Rescale them.")
+    scale, metric = choose_scaling(statistics, options)
+    if scale == "counts" and statistics.low.min() < 0:
+        raise InputError(
+            f"{source.origin} has negative values, so they are not counts. Use another --scale."
+        )
+    scaling = fit_scaling(scale, statistics, isinstance(source, SparseSource))
+    # A shift leaves Euclidean distances as they are, but not angles.
+    shifted = "shift" in scaling.arrays and (metric == "cosine" or options.preset == "paper")
+    sparse = statistics.density <= SPARSE_DENSITY and not shifted
+    unit = 1.0
+    if scale == "none" and metric == "euclidean":
+        unit = 2.0 ** math.frexp(max(statistics.high.max(), -statistics.low.min()))[1]
+    embedding = Embedding(scaling, metric, source.shape[-1], sparse, unit)
+    if sparse:
+        return embedding
+    # Any point among the data takes an offset away, and one of their own values rounds nothing.
+    center = np.sort(embedding.scale_dense(head)[0], axis=0)[head.shape[0] // 2]
+    return Embedding(scaling, metric, embedding.features, sparse, unit, center)
+
+
+def _statistics(block: Block) -> Statistics:
+    with np.errstate(over="ignore", invalid="ignore"):
+        return Statistics.of(block)
