@@ -63,7 +63,7 @@ class Layout:
             last = int(np.searchsorted(ends, ends[first] + room, "right")) - 1
             cuts.append(slice(first, first := min(last, first + BLOCK_ROWS)))
         largest = max(int(ends[rows.stop] - ends[rows.start]) for rows in cuts)
-        size = 8 * ends[-1] + 4 * len(ends) if sparse else 4 * ends[-1]
+        size = 8 * ends[-1] + 4 * (len(ends) + len(cuts)) if sparse else 4 * ends[-1]
         return cls(cuts, features, sparse, largest, int(size))
 
 

@@ -35,11 +35,12 @@ def labels_by_largest(v: Floats, previous: NDArray[np.int32]) -> NDArray[np.int3
 def labels_by_kmeans(v: Floats, rng: np.random.Generator) -> NDArray[np.int32]:
     """From a random start a concept is a part, not a cluster, so V's directions are clustered.
 
-    Each cluster is numbered after a concept, the pairs that weigh the most first.
+    Each cluster is numbered after the free concept in which it stands out the most.
     """
     directions, concepts = unit_rows(v), v.shape[1]
     labels = kmeans(directions, concepts, rng)
-    weight = np.stack([np.bincount(labels, column) for column in directions.T], axis=1)
+    sums = np.stack([np.bincount(labels, column) for column in directions.T], axis=1)
+    weight = divide_or_zero(sums, np.outer(np.bincount(labels), sums.sum(axis=0)))
     numbers = np.empty(concepts, np.int32)
     for _ in range(concepts):
         cluster, concept = divmod(weight.argmax(), concepts)
