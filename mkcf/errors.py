@@ -40,5 +40,5 @@ def missing_extra(extra: str, purpose: str) -> Iterator[None]:
         yield
     except ImportError as error:
         raise MkcfError(
-            f"{purpose} needs {error.name}. Install mkcf with its extra: pip install 'mkcf[{extra}]'"
+            f"{purpose} needs {error.name}. Install an extra: pip install 'mkcf[{extra}]'"
         ) from error

@@ -53,7 +53,7 @@ def cluster(
     threads: shared.Threads = None,
     quiet: shared.Quiet = False,
 ) -> None:
-    """Factorize a store's kernels, and write each sample's cluster."""
+    """Factorize a store, and write each sample's cluster."""
     counts, is_sweep = _parse_counts(clusters), not clusters.isdigit()
     options = api.ClusterKeywords(
         method=method,

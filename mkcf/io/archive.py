@@ -49,8 +49,8 @@ class ArchiveWriter:
     def put(self, name: str, values: NDArray[Any]) -> None:
         self.create(name, values.shape, values.dtype)[:] = values
 
-    def put_texts(self, name: str, texts: Sequence[str]) -> None:
-        array = self.create(name, (len(texts),), str, TEXT_ROWS)
+    def put_texts(self, name: str, texts: Sequence[str] | NDArray[Any]) -> None:
+        array = self.create(name, getattr(texts, "shape", (len(texts),)), str, TEXT_ROWS)
         for rows in spans(len(texts), TEXT_ROWS):
             array[rows] = np.array(texts[rows], object)
 

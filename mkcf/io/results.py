@@ -59,7 +59,7 @@ def fill_result_folder(folder: Path, result: Result, ids: Callable[[slice], Sequ
         if array.dtype.kind in "biuf":
             factors.put(name, array)
         else:
-            factors.put_texts(name, array)  # type: ignore[arg-type]
+            factors.put_texts(name, array)
     factors.seal({"format": FACTORS_KIND, "format_version": FORMAT_VERSION})
     run = {"format": KIND, "format_version": FORMAT_VERSION} | result.run
     (folder / "run.json").write_text(json.dumps(run, indent=2, allow_nan=False) + "\n", "utf-8")

@@ -95,7 +95,7 @@ def solve(problem: Problem, clusters: int, output: Path | None) -> Result:
 
 
 def _number_by_size(fit: Fit, clusters: int) -> None:
-    """The largest cluster becomes 0. Of two as large, the one with the earlier sample goes first."""
+    """The largest cluster becomes 0. A tie goes to the one with the earlier sample."""
     firsts = np.full(clusters, len(fit.labels))
     np.minimum.at(firsts, fit.labels, np.arange(len(fit.labels)))
     order = np.lexsort((firsts, -np.bincount(fit.labels, minlength=clusters)))
@@ -107,9 +107,8 @@ def _number_by_size(fit: Fit, clusters: int) -> None:
 def _summarize(result: Result, output: Path | None, runtime: Runtime) -> None:
     run, note = result.run, runtime.reporter.note
     ending = "converged after" if run["converged"] else "stopped at"
-    note(
-        f"{run['method']} {ending} {run['iterations']} iterations; objective {run['objective']:.10g}"
-    )
+    steps, objective = run["iterations"], run["objective"]
+    note(f"{run['method']} {ending} {steps} iterations; objective {objective:.10g}")
     weights = sorted(run["kernel_weights"].items(), key=lambda item: -item[1])
     note("Kernel weights: " + abridged([f"{name} {weight:.3f}" for name, weight in weights], 12))
     if ignored := [name for name, weight in weights if weight < 0.1 / len(weights)]:

@@ -80,7 +80,7 @@ class KernelSet(Sequence[SparseKernel]):
 
     def load(self, room: int) -> None:
         """Keep up to `room` bytes in memory. Kernels with one pattern share it."""
-        self._arrays, self.held = [], 0
+        self.drop()
 
         def keep(arrays: Sequence[Any]) -> tuple[Any, ...]:
             if self.held + (size := sum(array.nbytes for array in arrays)) > room:
@@ -92,6 +92,9 @@ class KernelSet(Sequence[SparseKernel]):
             pieces = self._pieces(list(alike))
             pattern = keep(next(pieces))
             self._arrays += (pattern + values for values in map(keep, pieces))
+
+    def drop(self) -> None:
+        self._arrays, self.held = [], 0
 
     def __len__(self) -> int:
         return len(self._recipes)

@@ -24,14 +24,15 @@ class Problem:
     """A store, with the options settled against it."""
 
     def __init__(
-        self, store: Store, options: ClusterOptions, runtime: Runtime, spool: Spool
+        self, store: Store, options: ClusterOptions, runtime: Runtime, scratch: Path | None
     ) -> None:
-        self.store, self.options, self.spool = store, options, spool
+        self.store, self.options = store, options
+        self.scratch, self.spool = scratch, Spool(scratch)
         self.budget, self.pool, self.reporter = runtime.budget, runtime.pool, runtime.reporter
         self.preset = options.preset or store.preset
         self.width = choose_width(store, options, self.preset, self.reporter)
         self.recipes = choose_kernels(store, options.kernels, self.preset, self.width)
-        self._kernels, self._loaded = KernelSet(store, self.recipes, spool), False
+        self._kernels, self._loaded = KernelSet(store, self.recipes, self.spool), False
         self.kernel_entries = self._kernels.entries  # an upper bound for each
 
     def kernels(self, working: int) -> Sequence[SparseKernel]:
@@ -48,6 +49,11 @@ class Problem:
             self._loaded = True
         release_freed_memory()
         return kernels
+
+    def drop_kernels(self) -> None:
+        self._kernels.drop()
+        self._loaded = False
+        release_freed_memory()
 
 
 @dataclass
@@ -89,5 +95,6 @@ def most_telling(factor: NDArray[np.floating[Any]], count: int = 20) -> NDArray[
 def open_problem(
     store: Store, options: ClusterOptions, runtime: Runtime, scratch: Path | None
 ) -> Iterator[Problem]:
-    with Spool(scratch) as spool:
-        yield Problem(store, options, runtime, spool)
+    problem = Problem(store, options, runtime, scratch)
+    with problem.spool:
+        yield problem
