@@ -43,7 +43,7 @@ def table_contents(text: Text, options: ReadOptions, budget: Budget) -> Contents
     return Contents([matrix], ids, warnings=table.warnings)
 
 
-def find_contents(trail: list[Node], path: str) -> Contents:
+def find_contents(trail: list[Node], path: str, may_turn: bool) -> Contents:
     """The data at the end of `trail`, which leads from a file's root along `path`."""
     steps = [step for step in path.split("/") if step]
     for depth, node in reversed(list(enumerate(trail))):
@@ -55,8 +55,9 @@ def find_contents(trail: list[Node], path: str) -> Contents:
     if isinstance(loom := trail[-1], Group) and loom.get("col_attrs") and loom.get("matrix"):
         return _from_loom(loom)
     matrices, unused = _matrices(trail[-1], steps[-1] if steps else "")
-    if isinstance(trail[0], Group) and trail[0].is_matlab:
-        sizes = {_sample_count(node) for _, node in walk(trail[0])}
+    if isinstance(trail[0], Group) and trail[0].is_matlab and may_turn:
+        beside = (node for _, node in walk(trail[0]) if node.origin != trail[-1].origin)
+        sizes = set(map(_sample_count, beside))
         matrices = [_oriented(matrix, sizes) for matrix in matrices]
     return Contents(matrices, find_ids(trail), unused)
 

@@ -143,7 +143,7 @@ class _Gatherer:
             if isinstance(file.root, Text) and not path:
                 contents = table_contents(file.root, self._options, self._remaining)
             else:
-                contents = find_contents(file.trail(path), path)
+                contents = find_contents(file.trail(path), path, may_turn=self._columns is None)
             self._warnings += contents.warnings
             kind = contents.convention or file.format
             arrays = [self._add_matrix(m, stem(location), kind) for m in contents.matrices]

@@ -1,5 +1,6 @@
 """Labels, from mkcf's own table, any other table, or a vector in any container."""
 
+import itertools
 import os
 import re
 import sys
@@ -15,8 +16,9 @@ from mkcf.errors import InputError
 from mkcf.io.contents import find_ids, walk
 from mkcf.io.files import File, listing, open_file
 from mkcf.io.formats import anndata
+from mkcf.io.formats.delimited import is_number
 from mkcf.io.formats.sparse import native
-from mkcf.io.formats.table import LABEL_NAME, MISSING, Table
+from mkcf.io.formats.table import LABEL_NAME, MISSING, TOTAL_NAME, Table
 from mkcf.io.formats.text import Text
 from mkcf.io.formats.tree import Array, Group, as_text, reading
 from mkcf.io.ids import Texts, unescape
@@ -25,6 +27,7 @@ from mkcf.memory import Budget
 from mkcf.options import ReadOptions
 
 _OWN_HEADER = ["id", "cluster", "confidence"]
+_PLAIN_NUMBER = re.compile(r"(?ai)[-+]?(0|[1-9]\d*)([.,]\d+)?(e[-+]\d+)?")  # 007 is text
 
 
 @dataclass(frozen=True)
@@ -66,24 +69,34 @@ def _from_table(table: Table, options: ReadOptions, stated: str | None) -> Label
             f"{table.origin} has no one column that is plainly the labels. Pick one of "
             f"{table.names(range(table.width))} with --column."
         )
-    is_own = table.header == _OWN_HEADER
-    ids, cells = Texts(), Texts()
+    (column,), is_own = candidates, table.header == _OWN_HEADER
+    ids, cells = Texts(), []
     for _, row in table.rows():
-        cells.append(row[candidates[0]].strip())
-        if id_column is not None and id_column != candidates[0]:
+        cells.append(sys.intern(row[column].strip()))
+        if id_column is not None and id_column != column:
             ids.append(unescape(row[id_column]) if is_own else row[id_column].strip())
+    notes = []
+    if ids and not is_own and TOTAL_NAME.fullmatch(ids[-1]) and cells[-1] not in cells[:-1]:
+        notes.append(f"{table.origin}: left out the last row, {ids[-1]}")
+        ids, cells = Texts(itertools.islice(ids, len(ids) - 1)), cells[:-1]
+    words = [cell for cell in cells if cell not in MISSING and not is_number(cell)]
+    if len(words) == 1 and table.numeric[column]:
+        raise InputError(
+            f"{table.origin}: every label in column {table.name(column)} is a number except "
+            f"{words[0]!r:.60}. Correct or remove that row or, if it is the header, give --header."
+        )
+    note = f"{len(cells)} labels in column {table.name(column)} ({table.interpretation()})"
     missing = np.fromiter((cell in MISSING for cell in cells), bool, len(cells))
-    note = f"{table.origin}: {len(cells)} labels in column {table.name(candidates[0])}"
-    notes = (f"{note} ({table.interpretation()})",)
-    return Labels(table.origin, ids or None, _typed(cells), missing, notes)
+    notes.insert(0, f"{table.origin}: {note}")
+    return Labels(table.origin, ids if any(ids) else None, _typed(cells), missing, tuple(notes))
 
 
 def _typed(cells: Sequence[str]) -> NDArray[Any]:
     """Integers if every label is one, written as 3 or 3.0 or 3e+00; otherwise text."""
     distinct = set(cells) - MISSING
-    if all(re.fullmatch(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]+e\+0[0-9]|[.,]0+)?", c) for c in distinct):
+    if all(map(_PLAIN_NUMBER.fullmatch, distinct)):
         numbers = {cell: float(cell.replace(",", ".")) for cell in distinct}
-        if all(number.is_integer() for number in numbers.values()):
+        if all(number.is_integer() and abs(number) < 2**53 for number in numbers.values()):
             return np.fromiter((numbers.get(cell, -1) for cell in cells), np.int64, len(cells))
     return _strings(cells)
 

@@ -61,7 +61,11 @@ def test_unwritten_hdf5():
         file.create_dataset("netcdf", (30, 11), "f4", fillvalue=9.96921e36)[:29] = 1
         file["marked"] = np.where(np.arange(330).reshape(30, 11) == 13, -999, 1)
         file["marked"].attrs["missing_value"] = -999
+        file.create_dataset("raw", data=features(), external="raw.bin")
         file["link"] = h5py.ExternalLink("gone.h5", "K")
+    assert_array_equal(matrix_in("a.h5::raw"), features())
+    os.truncate("raw.bin", 800)
+    assert "too short" in refusal("a.h5::raw")
     assert "never written" in refusal("a.h5::never")
     assert "lacks chunk at (20, 0)" in refusal("a.h5::half")
     dataset, values = read("a.h5::half", role="features")

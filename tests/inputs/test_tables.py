@@ -180,6 +180,8 @@ IDS, WORDS = ["p", "q", "r", "s"], ["T cell", "B cell", "T cell", "B cell"]
         (",0\np,1\nq,0\nr,\ns,2\n", IDS, [1, 0, None, 2]),
         ("p,\nq,0\nr,1\ns,1\n", IDS, [None, 0, 1, 1]),
         ("class,age,name\n1,30,p\n0,41,q\n1,30,r\n2,9,s\n", IDS, [1, 0, 1, 2]),
+        ("id,g\np,1E+00\nq,0\nr,1\ns,2\nTotal,4\n", IDS, [1, 0, 1, 2]),
+        ("Who,What\nid,g\np,1\nq,0\nr,1\ns,2\n", IDS, [1, 0, 1, 2]),
         ("17 1\n5 0\n9 1\n", ["17", "5", "9"], [1, 0, 1]),
     ],
 )
@@ -191,6 +193,8 @@ def test_ambiguous_label_tables():
     with pytest.raises(InputError, match="--header or --no-header"):
         labels(table("fruit\napple\npear\napple\n"))
     assert labels("t.csv", header=True)[1] == ["apple", "pear", "apple"]
+    with pytest.raises(InputError, match="a number except '#REF!'"):
+        labels(table("id,g\np,1\nq,#REF!\nr,1\ns,2\n"))
     with pytest.raises(InputError, match="one of id, a, b with --column"):
         labels(table(CLEAN))
     assert labels("t.csv", "a") == (["x", "y", "z"], ["1.5", "0.25", "3"])

@@ -94,8 +94,11 @@ class Hdf5Array(Array):
         self._decoding = self.chunk_bytes * (
             1 if self._codes == [_DEFLATE] else 2 * any(self._codes)
         )
-        if dataset.is_virtual:
-            self._decoding = max((source._decoding for source in self._sources()), default=0)
+        for source in self._sources() if dataset.is_virtual else ():
+            self._decoding = max(self._decoding, 2 * source.chunk_bytes * any(source._codes))
+            if source._codes and len(source.shape) <= len(self.shape):
+                padded = (1,) * len(self.shape) + source._dataset.chunks
+                self.chunks = tuple(map(min, padded[-len(self.shape) :], self.shape))
         # Plain or gzipped numbers are read past the library, which admits one thread at a time.
         self._is_plain = (
             self.is_numeric
@@ -187,8 +190,12 @@ class Hdf5Array(Array):
         dataset = self._dataset
         self._require_filters()
         stamp: list[Any] = [file_stamp(dataset.file.filename)]  # a link may lead to another file
-        for name, _, _ in dataset.external or ():
+        unseen = dataset.nbytes if dataset.external else 0
+        for name, offset, size in dataset.external or ():  # raw files, padded with zeros if short
             stamp.append(file_stamp(name))
+            unseen -= min(size, stamp[-1]["bytes"] - offset)
+        if unseen > 0:
+            raise damaged(self.origin, "its external files are too short")
         cell = dataset.chunks or tuple(max(1, length) for length in self.shape)
         present = np.ones(chunk_grid(self.origin, self.shape, cell), bool)
         if dataset.is_virtual:
@@ -199,7 +206,7 @@ class Hdf5Array(Array):
         elif self.size and not (stored := dataset.id.get_storage_size()):
             raise InputError(f"{self.origin} was created but never written. Save it again.")
         elif self.size:
-            stored = min(stored, stamp[-1]["bytes"])
+            stored = min(stored, sum(file["bytes"] for file in stamp))
             limits.check_expansion(self.origin, stored, self.size * self.dtype.itemsize)
             if dataset.chunks and dataset.id.get_num_chunks() < present.size:
                 present = self._places[..., 0] > 0

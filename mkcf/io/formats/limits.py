@@ -13,7 +13,7 @@ CELLS = 2**20
 MEMBERS = 4096
 DEPTH = 16
 LINE = 4 * MIB
-METADATA_BYTES = 16 * MIB
+METADATA_BYTES = 4 * MIB
 # Anything may unpack to FREE_BYTES; beyond that, to EXPANSION times what it stores.
 FREE_BYTES = 256 * MIB
 EXPANSION = 100_000

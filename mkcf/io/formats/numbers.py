@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from mkcf.errors import InputError
 from mkcf.io.formats.delimited import Row, is_number
 from mkcf.io.formats.raw import PIECE, Bytes, RawArray
-from mkcf.io.formats.table import LABEL_NAME, MISSING, Table
+from mkcf.io.formats.table import LABEL_NAME, MISSING, TOTAL_NAME, Table
 from mkcf.io.ids import Texts
 from mkcf.memory import Budget
 
@@ -57,11 +57,11 @@ def read_numbers(table: Table, keep_labels: bool, budget: Budget) -> Numbers:
     if rows > 3 and np.count_nonzero(last) > 1 and np.allclose(total - last, last, 1e-3, 0):
         rows, ids = rows - 1, Texts(itertools.islice(ids, rows - 1))
         warnings.append(f"{origin}: left out the last row, which holds the totals of the others.")
-    elif ids and re.fullmatch(r"(?i)(grand )?totals?:?|sum|mean|average", ids[-1]):
+    elif ids and TOTAL_NAME.fullmatch(ids[-1]):
         warnings.append(f"{origin}: the last row, {ids[-1]}, is read as a sample. Is it one?")
     return Numbers(
         RawArray(origin, file, 0, (rows, len(columns)), np.dtype(np.float64)),
-        ids or None,
+        ids if any(ids) else None,
         Texts(table.header[i] for i in columns) if table.header else None,
         table.interpretation() + ", decimal commas" * ("," in parser.marks),
         warnings,

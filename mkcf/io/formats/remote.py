@@ -73,7 +73,9 @@ class _Remote(Files):
                     or "Credential" in cause
                 ):
                     raise InputError(
-                        f"{self.origin} refused access to {key} ({cause}). Check the credentials."
+                        f"{self.origin} refused access to {key} ({cause}). Check the credentials"
+                        + "; a public bucket needs FSSPEC_S3_ANON=true" * (self.origin[:2] == "s3")
+                        + "."
                     ) from None
                 if pause is None:
                     raise MkcfError(

@@ -16,6 +16,7 @@ from mkcf.options import ReadOptions
 
 MISSING = frozenset(["", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "?"])
 LABEL_NAME = re.compile(r"(?i)(.*[ _.])?(labels?|class|target|cluster|truth)|cell[ _.]?type")
+TOTAL_NAME = re.compile(r"(?i)(grand )?totals?:?|sum|mean|average")
 _ID_NAME = re.compile(
     r"(?i:(.*[ _.]|sample|cell|row)?(ids?|names?|barcodes?)|index|sample|cell|unnamed: 0)"
     r"|.*[a-z]I[dD]"
@@ -134,7 +135,11 @@ class Table:
             return True
         if self.width > 1 and filled == row[:1] and (self.width > 2 or not any(below[1:])):
             return True
-        return (len(filled) < self.width or self.width == 1) and self._names_columns(below)
+        if len(filled) < self.width or self.width == 1:
+            return self._names_columns(below)
+        # The upper row of a two-row header.
+        words = self._above_numbers(below)
+        return bool(words) and not any(map(is_number, words)) and _is_known(below[0])
 
     def _names_columns(self, row: Row) -> bool:
         """Whether a row is plainly a header: words above numbers, or a well-known name."""

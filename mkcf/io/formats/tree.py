@@ -3,6 +3,7 @@
 import errno
 import itertools
 import math
+import os
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -39,8 +40,8 @@ def reading(origin: str) -> Iterator[None]:
                 f"The temporary folder filled up while reading {origin}. "
                 "Free some space, or point TMPDIR at a larger disk."
             ) from error
-        if isinstance(error, PermissionError):
-            raise InputError(f"{origin} cannot be read: permission denied.") from error
+        if isinstance(error, OSError) and error.errno in (errno.EACCES, errno.EMFILE, errno.EIO):
+            raise MkcfError(f"{origin} cannot be read: {os.strerror(error.errno)}.") from error
         raise damaged(origin, redact(str(error))[:200] or type(error).__name__) from error
 
 
@@ -117,7 +118,6 @@ class Array(ABC):
 
     def whole(self) -> NDArray[Any]:
         """The `values` of a vector that nothing else has checked."""
-        limits.check(self.origin, "entries", self.size, limits.AXIS)
         survey = self.survey()
         if survey and self.is_text and not survey.present.all():
             raise damaged(self.origin, "a chunk is missing")
@@ -175,12 +175,17 @@ class Members(Group):
 
     def __init__(self, origin: str, openers: Mapping[str, Callable[[], Node]]) -> None:
         self.origin, self._openers = origin, openers
+        self._groups: dict[str, Group] = {}  # kept, as opening one may mean unpacking it
 
     def names(self) -> Iterable[str]:
         return self._openers
 
     def get(self, name: str) -> Node | None:
-        return self._openers[name]() if name in self._openers else None
+        if name not in self._openers:
+            return None
+        if isinstance(member := self._groups.get(name) or self._openers[name](), Group):
+            self._groups[name] = member
+        return member
 
 
 class MemoryArray(Array):
