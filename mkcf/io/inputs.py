@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -23,12 +24,14 @@ from mkcf.io.formats.tree import Array, Group, Names, Node, Opaque, as_text, rea
 from mkcf.io.ids import Texts, hashes, repeats
 from mkcf.io.source import Dataset, Input
 from mkcf.io.specs import Spec, redact, split, stem
-from mkcf.memory import Budget
+from mkcf.memory import MIB, Budget
 from mkcf.options import ReadOptions, Role
 
 __all__ = ["Spec", "describe", "open_blocks", "open_dataset", "redact"]
 
 _TEXT_OBJECT = 128  # bytes for a short string while it is a Python object
+# What the extras add to the process once they are imported and in use, measured with some margin.
+_LIBRARIES = {"hdf5plugin": 10 * MIB, "aiohttp": 16 * MIB, "s3fs": 40 * MIB, "gcsfs": 56 * MIB}
 
 
 @contextmanager
@@ -122,7 +125,7 @@ class _Gatherer:
             fingerprint={"inputs": stamps, "read": options},
             notes=tuple(self._notes),
             warnings=tuple(self._warnings),
-            held=self._held,
+            held=self._held + sum(size for name, size in _LIBRARIES.items() if name in sys.modules),
         )
 
     @property

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from mkcf.errors import InputError
-from mkcf.io.rows import SPARSE_ENTRIES, require_finite
+from mkcf.io.rows import require_finite
 from mkcf.io.source import DenseSource, Source
 from mkcf.memory import Budget
 
@@ -49,8 +49,8 @@ def _samples(source: Source, budget: Budget) -> Iterator[NDArray[Any] | csr_arra
     """Of each layer, the entries among a few samples."""
     job = f"Reading {source.origin}"
     if not isinstance(source, DenseSource):
-        budget.grant(job, source.read_cost(SPARSE_ENTRIES))
-        block = next(source.row_blocks(SPARSE_ENTRIES))
+        budget.grant(job, source.read_cost(2 * _ENTRIES))
+        block = next(source.row_blocks(2 * _ENTRIES))
         require_finite(block, source.origin, 0, 0)
         yield block[:, : block.shape[0]].astype(np.float64)
         return

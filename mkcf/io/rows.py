@@ -1,6 +1,7 @@
 """Features from first row to last, in blocks that don't depend on how the file is laid out."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -21,15 +22,15 @@ _TILE_ENTRIES = 2**22  # larger reads are no faster
 def least_memory(source: Source) -> int:
     """The smallest `memory` for `row_blocks`. It covers one block that the caller still holds."""
     if isinstance(source, SparseSource):
-        block = min(source.stored, max(SPARSE_ENTRIES, source.shape[1]))
-        return source.read_cost(SPARSE_ENTRIES // 2) + 4 * block * (4 + source.dtype.itemsize)
+        return _sparse_cost(source, SPARSE_ENTRIES // 4)
     return _cost(source, source.chunks[1] * source.chunks[2])
 
 
 def row_blocks(source: Source, memory: int) -> Iterator[Block]:
     """Finite values in native C order: 2**19 // columns dense rows, or 2**18 sparse entries."""
     top = 0
-    for block in _sparse(source) if isinstance(source, SparseSource) else _dense(source, memory):
+    blocks = _sparse(source, memory) if isinstance(source, SparseSource) else _dense(source, memory)
+    for block in blocks:
         require_finite(block, source.origin, top, 0)
         top += block.shape[0]
         yield block
@@ -51,14 +52,22 @@ def require_finite(block: Block, origin: str, top: int, left: int) -> None:
     )
 
 
-def _sparse(source: SparseSource) -> Iterator[csr_array]:
+def _sparse_cost(source: SparseSource, entries: int) -> int:
+    held = 3 * max(SPARSE_ENTRIES, source.shape[1]) + 2 * entries
+    return source.read_cost(entries) + min(held, 3 * source.stored) * (4 + source.dtype.itemsize)
+
+
+def _sparse(source: SparseSource, memory: int) -> Iterator[csr_array]:
     """Cut anew, since the source counts repeated entries and stored zeros."""
-    rest = None
-    for block in source.row_blocks(SPARSE_ENTRIES // 2):
+    rest, entries = None, SPARSE_ENTRIES // 4
+    while entries < _TILE_ENTRIES and _sparse_cost(source, 2 * entries) <= memory:
+        entries *= 2  # sorting through a file then takes a quarter of the writes
+    for block in source.row_blocks(entries):
         rest = block if rest is None else vstack([rest, block], format="csr")
-        while (cut := row_cuts(rest.indptr, SPARSE_ENTRIES)[1]) < rest.shape[0]:
-            ready, rest = rest[:cut], rest[cut:]
-            yield ready
+        cuts = row_cuts(rest.indptr, SPARSE_ENTRIES)[:-1]
+        for top, bottom in pairwise(cuts):
+            yield rest[top:bottom]
+        rest = rest[cuts[-1] :] if cuts[-1] else rest
     if rest is not None:
         yield rest
 
