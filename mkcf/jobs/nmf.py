@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import reduce
 from itertools import islice
 
@@ -12,7 +12,7 @@ from scipy.sparse import csr_array
 
 from mkcf.core.confidence import confidence
 from mkcf.core.fusion import fused_affinity, fusion_memory, row_limit
-from mkcf.core.kernels import SparseKernel, kernel_memory
+from mkcf.core.kernels import kernel_memory
 from mkcf.core.kmeans import fill_empty_clusters
 from mkcf.core.neighbors import lists_memory
 from mkcf.core.nmf import starts
@@ -25,7 +25,7 @@ from mkcf.core.start import multilevel_start, start_memory
 from mkcf.errors import InputError
 from mkcf.jobs import nmf_data
 from mkcf.jobs.problem import Fit, Problem, Trace, most_telling
-from mkcf.memory import MIB, release_freed_memory
+from mkcf.memory import MIB
 
 MAX_ITER = {"paper": 500, "default": 20}
 TOL = 1e-5
@@ -35,9 +35,17 @@ SETTLING = 10
 
 
 @dataclass(frozen=True)
+class _Settings:
+    max_iter: int
+    tol: float
+    restarts: int
+    neighbors: int
+
+
+@dataclass(frozen=True)
 class _Plan:
-    working: int  # bytes, beside the kernels
-    room: int  # of those, for X
+    beside_kernels: int  # bytes, before and after the factorization, which holds no kernel
+    room: int  # bytes for X
     threads: int
 
 
@@ -51,73 +59,87 @@ class _Run:
 
 
 def fit(problem: Problem, clusters: int) -> Fit:
-    options, paper = problem.options, problem.preset == "paper"
-    max_iter = MAX_ITER[problem.preset] if options.max_iter is None else options.max_iter
-    tol = TOL if options.tol is None else options.tol
-    restarts = options.restarts or 1
-    width = min(options.neighbors or PAPER_NEIGHBORS, problem.width) if paper else problem.width
-    model = choose_model(options.method, problem.preset, options.nmf)
-
+    settings = _settle(problem)
+    model = choose_model(problem.options.method, problem.preset, problem.options.nmf)
     parts = nmf_data.feature_parts(problem)
     plan = _plan(problem, parts, clusters)
-    kernels = problem.kernels(plan.working)
-    if paper:
-        weights = np.full(len(kernels), 1 / len(kernels))
-    else:
-        with problem.reporter.stage("Finding a start"):
-            start = multilevel_start(kernels, clusters, options.seed, options.restarts)
-        for note in start.notes:
-            problem.reporter.note(note)
-        weights = start.weights
-    graph = _listed_graph(problem, width) if paper else _fused_graph(kernels, weights)
+    start, weights, graph = _start(problem, clusters, settings, plan)
     if not parts:
         problem.reporter.note("The store has no features, so X is the fused kernel's unit rows.")
-        affinity = _fused_graph(kernels, weights) if paper else graph
-        parts = [nmf_data.kernel_part(problem.store, affinity)]
-    factors = nmf_data.view_factors(problem, parts, weights)
-    release_freed_memory()
-    x = nmf_data.load_matrix(problem, parts, factors, plan.room, plan.threads)
-    release_freed_memory()
-    solver = Solver(x, graph, model, None if paper else clusters, problem.reporter)
+        fused = _fused_graph(problem, weights, plan) if start is None else graph
+        parts = [nmf_data.kernel_part(problem.store, fused)]
+    problem.drop_kernels()
 
-    if paper:
-        rng = np.random.default_rng(options.seed)
-        tries = (solver.descend(*starts.random_start(x, clusters, r)) for r in rng.spawn(restarts))
-        runs = (_follow(problem, iterates, None, max_iter, tol) for iterates in tries)
-        run = min(runs, key=lambda run: run.trace.columns["objective"][-1])
-        labels = starts.labels_by_kmeans(run.v, rng)
-    else:
-        iterates = solver.descend(*starts.start_from_labels(x, start.labels, clusters))
-        run = _follow(problem, iterates, start.labels, max_iter, tol)
-        labels = fill_empty_clusters(run.labels, clusters, -run.v.max(axis=1))
+    factors = nmf_data.view_factors(problem, parts, weights)
+    with nmf_data.load_matrix(problem, parts, factors, plan.room, plan.threads) as x:
+        solver = Solver(x, graph, model, None if start is None else clusters, problem.reporter)
+        run = _factorize(problem, solver, clusters, start, settings)
+    used = asdict(settings) | model.as_options()
+    used["model"] = asdict(solver.model)
+    used["X"] = {part.name: factor for part, factor in zip(parts, factors, strict=True)}
+    del x, solver, graph
 
     arrays = nmf_data.describe_basis(run.u, parts)
     arrays.update(V=run.v.astype(np.float32), top_samples=most_telling(run.v))
-    settings = {"max_iter": max_iter, "tol": tol, "restarts": restarts, "neighbors": width}
-    return Fit(
-        labels,
-        confidence(kernels, weights, labels),
-        weights,
-        run.trace.columns,
-        run.converged,
-        arrays,
-        settings
-        | model.as_options()
-        | {
-            "model": asdict(solver.model),
-            "X": {part.name: factor for part, factor in zip(parts, factors, strict=True)},
-        },
+    certainty = confidence(problem.kernels(plan.beside_kernels), weights, run.labels)
+    return Fit(run.labels, certainty, weights, run.trace.columns, run.converged, arrays, used)
+
+
+def _settle(problem: Problem) -> _Settings:
+    options = problem.options
+    usual = PAPER_NEIGHBORS if problem.preset == "paper" else problem.width
+    return _Settings(
+        MAX_ITER[problem.preset] if options.max_iter is None else options.max_iter,
+        TOL if options.tol is None else options.tol,
+        options.restarts or 1,
+        min(options.neighbors or usual, problem.width),
     )
+
+
+def _start(
+    problem: Problem, clusters: int, settings: _Settings, plan: _Plan
+) -> tuple[NDArray[np.int32] | None, Floats, csr_array]:
+    """The labels to start from, or None for the paper's random start; kernel weights; and W1."""
+    if problem.preset == "paper":
+        weights = np.full(len(problem.recipes), 1 / len(problem.recipes))
+        return None, weights, _listed_graph(problem, settings.neighbors)
+    kernels = problem.kernels(plan.beside_kernels)
+    with problem.reporter.stage("Finding a start"):
+        start = multilevel_start(kernels, clusters, problem.options.seed, problem.options.restarts)
+    for note in start.notes:
+        problem.reporter.note(note)
+    return start.labels, start.weights, _fused_graph(problem, start.weights, plan)
+
+
+def _factorize(
+    problem: Problem,
+    solver: Solver,
+    clusters: int,
+    start: NDArray[np.int32] | None,
+    settings: _Settings,
+) -> _Run:
+    x = solver.x
+    if start is not None:
+        iterates = solver.descend(*starts.start_from_labels(x, start, clusters))
+        run = _follow(problem, iterates, start, settings)
+        return replace(run, labels=fill_empty_clusters(run.labels, clusters, -run.v.max(axis=1)))
+    rng = np.random.default_rng(problem.options.seed)
+    runs = (
+        _follow(problem, solver.descend(*starts.random_start(x, clusters, own)), None, settings)
+        for own in rng.spawn(settings.restarts)
+    )
+    run = min(runs, key=lambda run: run.trace.columns["objective"][-1])
+    return replace(run, labels=starts.labels_by_kmeans(run.v, rng))
 
 
 def _follow(
     problem: Problem,
     iterates: Iterator[Iterate],
     start: NDArray[np.int32] | None,
-    max_iter: int,
-    tol: float,
+    settings: _Settings,
 ) -> _Run:
     """Until the factors stop moving (Algorithm 1) or, from a start's labels, the labels settle."""
+    max_iter, tol = settings.max_iter, settings.tol
     with np.errstate(over="ignore", invalid="ignore"):
         now = next(iterates)
     if not math.isfinite(now.objective):
@@ -152,13 +174,12 @@ def _listed_graph(problem: Problem, width: int) -> csr_array:
     return compact(reduce(csr_array.maximum, graphs))
 
 
-def _fused_graph(kernels: Sequence[SparseKernel], weights: Floats) -> csr_array:
-    release_freed_memory()
-    return compact(fused_affinity(kernels, weights))
+def _fused_graph(problem: Problem, weights: Floats, plan: _Plan) -> csr_array:
+    return compact(fused_affinity(problem.kernels(plan.beside_kernels), weights))
 
 
 def _plan(problem: Problem, parts: Sequence[nmf_data.Part], clusters: int) -> _Plan:
-    """The least that the stages need; what is left goes to threads, then to X, then to kernels."""
+    """The least that the stages need; what is left goes to threads, then to X."""
     store, samples = problem.store, problem.store.samples
     widest: dict[int, int] = {}
     for recipe, entries in zip(problem.recipes, problem.kernel_entries, strict=True):
@@ -172,7 +193,7 @@ def _plan(problem: Problem, parts: Sequence[nmf_data.Part], clusters: int) -> _P
     if paper:
         building = max(listing + 32 * edges, 0 if parts else graph + fusing)
     else:
-        building = max(listing, fusing, start_memory(samples, problem.kernel_entries, clusters))
+        building = max(fusing, start_memory(samples, problem.kernel_entries, clusters))
 
     stand_in = Survey(np.zeros(samples, np.bool_), np.full(samples, edges // samples + 1), 1)
     layout = Layout.of([part.survey for part in parts] or [stand_in])
@@ -183,7 +204,7 @@ def _plan(problem: Problem, parts: Sequence[nmf_data.Part], clusters: int) -> _P
         return graph + max(loading, solver_memory(samples, layout, clusters, threads) + best_run)
 
     kernel = kernel_memory(samples, max(problem.kernel_entries))
-    allowed = problem.budget.grant("This clustering", kernel + max(building, solving(1))) - kernel
+    beside_kernels = max(building, graph + listing + 20 * (samples + layout.features) * clusters)
+    allowed = problem.budget.grant("This clustering", max(kernel + beside_kernels, solving(1)))
     threads = max(t for t in range(1, problem.pool.threads + 1) if solving(t) <= allowed)
-    room = min(layout.size, allowed - solving(threads))
-    return _Plan(max(building, solving(threads) + room), room, threads)
+    return _Plan(beside_kernels, allowed - solving(threads), threads)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -15,9 +16,11 @@ from mkcf.core.nmf.matrix import Block, Floats, Matrix
 from mkcf.core.scaling import normalize_rows
 from mkcf.errors import InputError
 from mkcf.io import rows
+from mkcf.io.spool import Spool
 from mkcf.io.store import Store
 from mkcf.jobs.problem import Problem, most_telling
 from mkcf.jobs.views import Embedding
+from mkcf.memory import release_freed_memory
 
 
 @dataclass(frozen=True)
@@ -67,21 +70,14 @@ def view_factors(problem: Problem, parts: Sequence[Part], weights: Floats) -> li
     return list(map(math.sqrt, shares / [part.survey.mean_square or 1 for part in parts]))
 
 
+@contextmanager
 def load_matrix(
     problem: Problem, parts: Sequence[Part], factors: Sequence[float], room: int, threads: int
-) -> Matrix:
+) -> Iterator[Matrix]:
     """Hold as many blocks as fit in `room` bytes, and spool the rest, ready to use."""
     surveys = [part.survey for part in parts]
     layout = Layout.of(surveys)
     stored: list[list[Any]] = []
-    with problem.reporter.stage("Loading the features", len(layout.spans)) as advance:
-        for block in join_views([part.blocks() for part in parts], surveys, factors, layout):
-            arrays = [block.data, block.indices, block.indptr] if layout.sparse else [block]
-            room -= sum(array.nbytes for array in arrays)
-            stored.append(arrays if room >= 0 else list(map(problem.spool.put, arrays)))
-            advance()
-    if room < 0:
-        problem.reporter.note("X does not fit in the memory budget, so it is streamed from disk.")
 
     def read(index: int) -> Block:
         arrays = tuple(array[:] for array in stored[index])
@@ -89,7 +85,18 @@ def load_matrix(
             return arrays[0]
         return csr_array(arrays, (len(arrays[2]) - 1, layout.features))
 
-    return Matrix(read, layout.spans, layout.features, problem.pool, threads)
+    with Spool(problem.scratch) as spool:
+        release_freed_memory()
+        with problem.reporter.stage("Loading the features", len(layout.spans)) as advance:
+            for block in join_views([part.blocks() for part in parts], surveys, factors, layout):
+                arrays = [block.data, block.indices, block.indptr] if layout.sparse else [block]
+                room -= sum(array.nbytes for array in arrays)
+                stored.append(arrays if room >= 0 else list(map(spool.put, arrays)))
+                advance()
+        if room < 0:
+            problem.reporter.note("X does not fit in the memory budget, so it is streamed.")
+        release_freed_memory()
+        yield Matrix(read, layout.spans, layout.features, problem.pool, threads)
 
 
 def describe_basis(u: Floats, parts: Sequence[Part]) -> dict[str, NDArray[Any]]:

@@ -48,7 +48,6 @@ class Layout:
     features: int
     sparse: bool
     block_entries: int  # the most in any block
-    size: int  # bytes, in all
 
     @classmethod
     def of(cls, views: Sequence[Survey]) -> "Layout":
@@ -63,8 +62,7 @@ class Layout:
             last = int(np.searchsorted(ends, ends[first] + room, "right")) - 1
             cuts.append(slice(first, first := min(last, first + BLOCK_ROWS)))
         largest = max(int(ends[rows.stop] - ends[rows.start]) for rows in cuts)
-        size = 8 * ends[-1] + 4 * (len(ends) + len(cuts)) if sparse else 4 * ends[-1]
-        return cls(cuts, features, sparse, largest, int(size))
+        return cls(cuts, features, sparse, largest)
 
 
 def join_views(
