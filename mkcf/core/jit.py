@@ -6,8 +6,11 @@ from typing import Any, TypeVar, cast
 
 import numba
 from numba.core import event
+from numba.cpython.unsafe.numbers import trailing_zeros
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+lowest_bit: Callable[[int], int] = trailing_zeros  # its position; for compiled code only
 
 
 def compiled(function: Function, **options: Any) -> Function:

@@ -49,7 +49,10 @@ class Neighbors(NamedTuple):
         return cls(indices, np.repeat(floors[:, None], width, axis=1), np.zeros_like(floors))
 
     def merge(self, found: Found) -> None:
-        _merge(*self, *found)
+        _merge(self, found)
+
+    def take(self, rows: slice | Indices) -> "Neighbors":
+        return Neighbors(self.indices[rows], self.scores[rows], self.diagonal[rows])
 
     def switch_sign(self, sign: int) -> "Neighbors":
         """From scores to the values that they stand for, or back, in place."""
@@ -73,32 +76,29 @@ def lists_memory(samples: int, width: int, dtype: DTypeLike = np.float32) -> int
 
 
 @compiled
-def offer(indices: Indices, scores: Scores, row: int, column: int, score: float) -> None:
-    """Put a candidate in its place in one list, unless it is there already or ranks too low."""
-    last = indices.shape[1] - 1
-    place = last + 1
-    while place > 0 and score > scores[row, place - 1]:
-        place -= 1
-    # Unsigned, NONE is the highest index and so loses every tie.
-    while place > 0 and score == scores[row, place - 1]:
-        if column == indices[row, place - 1]:
-            return
-        if np.uint32(column) > np.uint32(indices[row, place - 1]):
+def offer(indices: Indices, scores: Scores, row: int, index: Any, score: Any) -> Any:
+    """Put a candidate in one list, unless it is there or ranks too low. Returns the last score."""
+    width = indices.shape[1]
+    place = 0
+    for rank in range(width):  # counted, not searched for: a branch here would be unpredictable
+        place += scores[row, rank] > score
+    while place < width and scores[row, place] == score:
+        if indices[row, place] == index:
+            return scores[row, -1]
+        if indices[row, place] > index or indices[row, place] == NONE:
             break
-        place -= 1
-    carried_index, carried_score = np.int32(column), score
-    for moved in range(np.uint64(place), np.uint64(last + 1)):
-        carried_index, indices[row, moved] = indices[row, moved], carried_index
-        carried_score, scores[row, moved] = scores[row, moved], carried_score
+        place += 1
+    for at in range(np.uint64(place), np.uint64(width)):
+        index, indices[row, at] = indices[row, at], index
+        score, scores[row, at] = scores[row, at], score
+    return scores[row, -1]
 
 
 @compiled
-def _merge(
-    indices: Indices, scores: Scores, diagonal: Scores, rows: Indices, columns: Indices, new: Scores
-) -> None:
-    for entry in range(len(rows)):
-        row, column = np.int64(rows[entry]), np.int64(columns[entry])
+def _merge(lists: Neighbors, found: Found) -> None:
+    for entry in range(len(found.rows)):
+        row, column, score = found.rows[entry], found.columns[entry], found.scores[entry]
         if row == column:
-            diagonal[row] = new[entry]
-        else:
-            offer(indices, scores, row, column, new[entry])
+            lists.diagonal[row] = score
+        elif score >= lists.scores[row, -1]:
+            offer(lists.indices, lists.scores, row + 0, column, score)  # + 0 widens it to 64 bits

@@ -6,13 +6,13 @@ float32. It depends on the two rows alone, never on the tile that they met in.
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from mkcf.core.jit import compiled, compiled_sum
+from mkcf.core.jit import compiled, compiled_sum, lowest_bit
 from mkcf.core.neighbors import Found, Indices, Neighbors, Scores, offer
 from mkcf.spans import spans
 
@@ -61,37 +61,44 @@ def tile_side(features: int) -> int:
 def compare(a: Panel, b: Panel, chosen: NDArray[np.intp] | None = None) -> None:
     """Score the rows of `a`, or the `chosen` ones, against those of `b`, which may be `a`."""
     if isinstance(a.points, csr_array):
-        _compare_sparse(a, b)
+        by_row, by_feature = _Compressed.of(a.points), _Compressed.of(csr_array(b.points).tocsc())
+        scratch = by_feature.starts[:-1].copy(), np.zeros(len(b.samples))
+        _accumulate(by_row, by_feature, _Side.of(a), _Side.of(b), *scratch, a is b, a.dot)
         return
     side = tile_side(a.points.shape[1])
     places = np.arange(len(a.samples)) if chosen is None else chosen
     for rows in spans(len(places), side):
         points = a.points[rows if chosen is None else chosen[rows]]
         for columns in spans(len(b.samples), side, rows.start if a is b else 0):
-            _filter(
-                points @ b.points[columns].T,
-                places[rows],
-                *(a.samples, a.points, a.offsets, *a.lists[:2]),
-                *(array[columns] for array in (b.samples, b.points, b.offsets, *b.lists[:2])),
-                b.lists.scores[columns, -1].copy(),
-                a is b and rows == columns,
-                a.dot,
-            )
+            others, triangle = b.points[columns], a is b and rows == columns
+            sides = _Side.of(a), _Side.of(b, columns)
+            _filter(points @ others.T, places[rows], a.points, others, *sides, triangle, a.dot)
 
 
-def _compare_sparse(a: Panel, b: Panel) -> None:
-    left, right = csr_array(a.points), csr_array(b.points).tocsc()
-    _accumulate(
-        *(left.indptr.astype(np.int64), left.indices.astype(np.int32, copy=False), left.data),
-        *(right.indptr.astype(np.int64), right.indices.astype(np.int32, copy=False), right.data),
-        *(a.samples, a.offsets, *a.lists[:2]),
-        *(b.samples, b.offsets, *b.lists[:2]),
-        right.indptr[:-1].astype(np.int64),
-        np.zeros(len(b.samples)),
-        b.lists.scores[:, -1].copy(),
-        a is b,
-        1.0 if a.dot else 2.0,
-    )
+class _Side(NamedTuple):
+    """A panel's rows as the compiled loops take them."""
+
+    samples: Indices
+    offsets: Scores
+    indices: Indices
+    scores: Scores
+    floors: Scores  # each list's last score, side by side so that testing them vectorises
+
+    @classmethod
+    def of(cls, panel: Panel, rows: slice = slice(None)) -> "_Side":
+        indices, scores, _ = panel.lists.take(rows)
+        return cls(panel.samples[rows], panel.offsets[rows], indices, scores, scores[:, -1].copy())
+
+
+class _Compressed(NamedTuple):
+    starts: NDArray[np.int64]
+    places: Indices
+    values: Scores
+
+    @classmethod
+    def of(cls, matrix: csr_array) -> "_Compressed":
+        places = matrix.indices.astype(np.int32, copy=False)
+        return cls(matrix.indptr.astype(np.int64), places, matrix.data)
 
 
 @compiled_sum
@@ -111,17 +118,10 @@ def _exact_score(x: Scores, row: int, y: Scores, column: int, dot: bool) -> np.f
 def _filter(
     gram: Scores,
     rows: NDArray[np.intp],
-    a_samples: Indices,
-    a_points: Scores,
-    a_offsets: Scores,
-    a_indices: Indices,
-    a_scores: Scores,
-    b_samples: Indices,
-    b_points: Scores,
-    b_offsets: Scores,
-    b_indices: Indices,
-    b_scores: Scores,
-    b_floors: Scores,
+    x: Scores,
+    y: Scores,
+    a: _Side,
+    b: _Side,
     triangle: bool,
     dot: bool,
 ) -> None:
@@ -130,64 +130,51 @@ def _filter(
     gain = np.float32(1 if dot else 2)
     for place in range(len(rows)):
         row = rows[place]
-        offset, floor = a_offsets[row], a_scores[row, -1]
+        offset, floor = a.offsets[row], a.scores[row, -1]
         for first in range(place + 1 if triangle else 0, width, RUN):
-            # Unsigned, an index needs no test for wrapping around.
-            count, hit = min(RUN, width - first), False
-            for step in range(count):
-                at = np.uint64(first + step)
-                bound = gain * (gram[place, at] - offset - b_offsets[at])
-                hit |= (bound >= floor) | (bound >= b_floors[at])
-            for column in range(first, first + count * hit):
-                at = np.uint64(column)
-                bound = gain * (gram[place, at] - offset - b_offsets[at])
-                if (bound < floor) & (bound < b_floors[at]) or a_samples[row] == b_samples[at]:
+            hits = 0
+            for step in range(min(RUN, width - first)):
+                at = np.uint64(first + step)  # unsigned, it needs no test for wrapping around
+                bound = gain * (gram[place, at] - offset - b.offsets[at])
+                hits |= ((bound >= floor) | (bound >= b.floors[at])) << step
+            while hits:
+                column = first + lowest_bit(hits)
+                hits &= hits - 1
+                bound = gain * (gram[place, column] - offset - b.offsets[column])
+                if bound < min(floor, b.floors[column]) or a.samples[row] == b.samples[column]:
                     continue
-                score = _exact_score(a_points, row, b_points, column, dot)
+                score = _exact_score(x, row, y, column, dot)
                 if score >= floor:
-                    offer(a_indices, a_scores, row, np.int64(b_samples[at]), score)
-                    floor = a_scores[row, -1]
-                if score >= b_floors[at]:
-                    offer(b_indices, b_scores, column, np.int64(a_samples[row]), score)
-                    b_floors[at] = b_scores[at, -1]
+                    floor = offer(a.indices, a.scores, row, b.samples[column], score)
+                if score >= b.floors[column]:
+                    b.floors[column] = offer(b.indices, b.scores, column, a.samples[row], score)
 
 
 @compiled
 def _accumulate(
-    row_starts: NDArray[np.int64],
-    row_features: Indices,
-    row_values: Scores,
-    feature_starts: NDArray[np.int64],
-    feature_rows: Indices,
-    feature_values: Scores,
-    a_samples: Indices,
-    a_offsets: Scores,
-    a_indices: Indices,
-    a_scores: Scores,
-    b_samples: Indices,
-    b_offsets: Scores,
-    b_indices: Indices,
-    b_scores: Scores,
+    by_row: _Compressed,
+    by_feature: _Compressed,
+    a: _Side,
+    b: _Side,
     cursors: NDArray[np.int64],
     products: Scores,
-    b_floors: Scores,
     triangle: bool,
-    gain: float,
+    dot: bool,
 ) -> None:
     """Sum each row's products with all of b through an inverted index, and offer the scores."""
-    for row in range(len(a_samples)):
-        for entry in range(row_starts[row], row_starts[row + 1]):
-            feature, value = row_features[entry], row_values[entry]
+    gain = 1 if dot else 2
+    for row in range(len(a.samples)):
+        for entry in range(by_row.starts[row], by_row.starts[row + 1]):
+            feature, value = by_row.places[entry], by_row.values[entry]
             cursors[feature] += triangle  # step past this row, and so past all earlier ones
-            for at in range(np.uint64(cursors[feature]), np.uint64(feature_starts[feature + 1])):
-                products[np.uint32(feature_rows[at])] += value * feature_values[at]
-        offset, floor = a_offsets[row], a_scores[row, -1]
-        for at in range(np.uint64(row + 1 if triangle else 0), np.uint64(len(b_samples))):
-            score = np.float32(gain * (products[at] - (offset + b_offsets[at])))
-            products[at] = 0
+            last = by_feature.starts[feature + 1]
+            for at in range(np.uint64(cursors[feature]), np.uint64(last)):
+                products[np.uint32(by_feature.places[at])] += value * by_feature.values[at]
+        offset, floor = a.offsets[row], a.scores[row, -1]
+        for column in range(row + 1 if triangle else 0, len(b.samples)):
+            score = np.float32(gain * (products[column] - (offset + b.offsets[column])))
+            products[column] = 0
             if score >= floor:
-                offer(a_indices, a_scores, row, np.int64(b_samples[at]), score)
-                floor = a_scores[row, -1]
-            if score >= b_floors[at]:
-                offer(b_indices, b_scores, np.int64(at), np.int64(a_samples[row]), score)
-                b_floors[at] = b_scores[at, -1]
+                floor = offer(a.indices, a.scores, row, b.samples[column], score)
+            if score >= b.floors[column]:
+                b.floors[column] = offer(b.indices, b.scores, column, a.samples[row], score)

@@ -36,7 +36,7 @@ def _multiply(
             _combine(indices, data, dense, out, indptr[row], indptr[row + 1], row, column)
 
 
-@intrinsic  # type: ignore[untyped-decorator]
+@intrinsic
 def _combine(typing_context, indices, data, dense, out, first, last, row, column):  # type: ignore[no-untyped-def]
     """out[row, lanes] = sum of data[e] * dense[indices[e], lanes] over first <= e < last.
 

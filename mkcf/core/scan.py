@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mkcf.core.jit import compiled
-from mkcf.core.neighbors import Indices, Neighbors, Scores, offer
+from mkcf.core.jit import compiled, lowest_bit
+from mkcf.core.neighbors import Neighbors, Scores, offer
 from mkcf.spans import spans
 
 RUN = 64  # entries tested at once, in a loop that vectorises
@@ -31,43 +31,35 @@ def scan_tile(
     for rows in spans(len(tile), len(tile) if ready else max(1, STRIP_ENTRIES // tile.shape[1])):
         strip = np.ascontiguousarray(tile[rows], dtype).view()
         strip.flags.writeable = False  # as some readers' tiles are: one signature serves both
-        part = (array[rows] for array in lists)
-        bad = _scan(strip, dtype.type(sign), *part, first_column, own_column + rows.start)
+        bad = _scan(
+            strip, dtype.type(sign), lists.take(rows), first_column, own_column + rows.start
+        )
         if bad >= 0:
             return rows.start + bad // tile.shape[1], bad % tile.shape[1]
     return None
 
 
 @compiled
-def _scan(
-    tile: Scores,
-    sign: float,
-    indices: Indices,
-    scores: Scores,
-    diagonal: Scores,
-    first_column: int,
-    own_column: int,
-) -> int:
-    height, width = tile.shape
+def _scan(tile: Scores, sign: Any, lists: Neighbors, first_column: int, own_column: int) -> int:
+    height, width = len(tile), len(tile[0])
     lowest = np.finfo(tile.dtype).min
     for row in range(height):
         own = own_column + row - first_column
         if 0 <= own < width:
-            diagonal[row] = sign * tile[row, own]
-        threshold = scores[row, -1]
+            lists.diagonal[row] = sign * tile[row, own]
+        threshold = lists.scores[row, -1]
         for first in range(0, width, RUN):
-            # Unsigned, an index needs no test for wrapping around.
-            count, hit = min(RUN, width - first), False
-            for step in range(count):
-                score = sign * tile[row, np.uint64(first + step)]
-                hit |= not ((lowest <= score) & (score <= threshold))
-            for column in range(first, first + count * hit):
-                score = sign * tile[row, np.uint64(column)]
-                if lowest <= score <= threshold:
-                    continue
+            hits = 0
+            for step in range(min(RUN, width - first)):
+                score = sign * tile[row, np.uint64(first + step)]  # unsigned: no test for wrapping
+                hits |= (not ((lowest <= score) & (score <= threshold))) << step
+            while hits:
+                column = first + lowest_bit(hits)
+                hits &= hits - 1
+                score = sign * tile[row, column]
                 if not np.isfinite(score):
                     return row * width + column
-                if column != own:
-                    offer(indices, scores, row, first_column + column, score)
-                    threshold = scores[row, -1]
+                if score > threshold and column != own:
+                    index = np.int32(first_column + column)
+                    threshold = offer(lists.indices, lists.scores, row, index, score)
     return -1

@@ -108,7 +108,7 @@ class Store(Archive):
 
 
 def read_recipe(fields: Manifest) -> Recipe:
-    return Recipe(**fields | {"parameters": tuple(fields["parameters"])})
+    return replace(Recipe(**fields), parameters=tuple(fields["parameters"]))
 
 
 class StoredMatrices(Mapping[str, csr_array]):

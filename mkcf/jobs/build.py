@@ -220,7 +220,7 @@ def _is_up_to_date(request: BuildRequest, key: str, runtime: Runtime) -> bool:
             f"{output} was built from another input, or with other options. "
             "Add --force to replace it, or choose another place with -o."
         )
-    existing.require_whole()
+    existing.verify()
     runtime.reporter.note(f"{output} is up to date")
     return True
 

@@ -47,7 +47,7 @@ class FeatureSearch(Search):
 
     def finish(self, layer: int, lists: Neighbors) -> tuple[Ranking, Neighbors]:
         """Back in the features' own units, and in float64 if float32 cannot hold those."""
-        dtype = np.float32 if 2.0**-32 < self._unit < 2.0**32 else np.float64
+        dtype = "float32" if 2.0**-32 < self._unit < 2.0**32 else "float64"
         scores = lists.scores.astype(dtype, copy=False)
         scores *= self._unit**2
         return self.rankings[0], Neighbors(lists.indices, scores, lists.diagonal.astype(dtype))

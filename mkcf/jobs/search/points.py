@@ -66,7 +66,7 @@ class SpooledPoints:
                 advance(points.shape[0])
         if not squares < 1e36:
             raise InputError(f"{source.origin} has values too far apart to compare. Rescale it.")
-        spread = max(0.0, squares / self.samples - total @ total / self.samples**2)
+        spread = max(0.0, squares / self.samples - float(total @ total) / self.samples**2)
         # Rounded, so that it does not depend on how the sums were split.
         self.mean_sqeuclidean = float(np.float32(2 * spread)) * embedding.unit**2
 
@@ -124,7 +124,7 @@ class Known:
         return Panel(samples, points, lists, self._dot)
 
     def lists(self, samples: Indices) -> Neighbors:
-        return Neighbors(*(array[samples] for array in self._lists))
+        return self._lists.take(samples)
 
     def learn(self, panel: Panel) -> Found:
         found = panel.found()

@@ -65,7 +65,7 @@ class DenseScan(Search):
         layers, band, columns = tile
         values = self._source.read(*tile)
         for ranking, matrix, whole in zip(self.rankings[layers], values, lists, strict=True):
-            part = Neighbors(*(array[band.start - top : band.stop - top] for array in whole))
+            part = whole.take(slice(band.start - top, band.stop - top))
             if bad := scan_tile(matrix, ranking.sign, part, columns.start, band.start):
                 origin = self._source.origin + f" ({ranking.source})" * (len(self.rankings) > 1)
                 entry = matrix[bad[0], bad[1]].astype(self.dtype).reshape(1, 1)
