@@ -11,6 +11,7 @@ import numcodecs
 import numpy as np
 import pytest
 import scipy.sparse as sp
+import zarr
 from numpy.testing import assert_array_equal
 
 from mkcf.errors import BudgetError, MkcfError
@@ -18,6 +19,7 @@ from mkcf.io.inputs import open_dataset
 from mkcf.io.rows import least_memory, row_blocks
 from mkcf.memory import MIB, Budget
 from mkcf.options import ReadOptions
+from tests.helpers import write_zarr
 from tests.inputs import forms
 from tests.inputs.forms import features, kernel, matrix_in, read, refusal, saved
 
@@ -187,11 +189,22 @@ def test_a_chunk_must_unpack_to_its_size(codec, size):
     assert peak() < 4 * MIB
 
 
+def test_a_chunk_of_ids_must_hold_as_many_as_it_should():
+    group = zarr.open_group(write_zarr("a.zarr", X=features(2)))
+    group.create_array("ids", data=np.array(["a", "b"], "T"), compressors=None)
+    assert read("a.zarr")[0].ids == ["a", "b"]
+    chunk = Path("a.zarr/ids/c/0")
+    chunk.write_bytes((2**27).to_bytes(4, "little") + chunk.read_bytes()[4:])
+    assert "number of strings" in refusal("a.zarr")
+    chunk.unlink()
+    assert "a.zarr::ids lacks chunk c/0" in refusal("a.zarr")
+
+
 def mutations(content, rng):
     """Cuts, and changed bytes: mostly near the start, where the headers are."""
     for size in (0, 5, len(content) // 2, len(content) - 9):
         yield content[:size]
-    for _ in range(int(os.environ.get("MKCF_MUTATIONS", 12))):
+    for _ in range(12):
         changed = bytearray(content)
         for _ in range(rng.integers(1, 4)):
             changed[int(len(content) * rng.random() ** 3)] = rng.choice([0, 57, 127, 255])

@@ -104,9 +104,9 @@ def test_row_blocks_do_not_depend_on_the_layout(shape, chunks, dtype, writer, sp
     assert_array_equal(np.vstack(blocks), values)
 
 
-@given(seed=st.integers(0, 99), entries=st.integers(4, 60), empty=st.integers(0, 20))
+@given(seed=st.integers(0, 99), entries=st.integers(4, 40), empty=st.integers(0, 8))
 def test_sparse_blocks_do_not_depend_on_the_layout(seed, entries, empty):
-    values = features(seed=seed)
+    values = features(12, 7, seed)
     values[empty : 2 * empty] = 0
     cuts = set()
     for matrix in (sp.csr_array(values), sp.csc_array(values), forms.untidy(values).tocoo()):
@@ -258,7 +258,14 @@ def oracle(path):
 def test_real_files(name):
     path = DATA.parent / "files" / name
     matrices, ids = oracle(path)
-    dataset, values = read(path)
-    assert (dataset.ids, dataset.samples) == (ids, forms.REAL_FILES[name])
-    for found, saved in zip(values.values(), matrices, strict=True):
-        assert np.array_equal(found, saved.toarray() if sp.issparse(saved) else saved)
+    with open_dataset([path], ReadOptions(), Budget()) as dataset:
+        assert (dataset.ids, dataset.samples) == (ids, forms.REAL_FILES[name])
+        if dataset.inputs[0].role == "kernel":
+            assert_array_equal(forms.values_of(dataset.inputs[0].source), matrices)
+            return
+        for one, saved in zip(dataset.inputs, matrices, strict=True):
+            saved, top = saved.tocsr() if sp.issparse(saved) else saved, 0
+            for block in rows.row_blocks(one.source, 2**26):
+                assert (block != saved[top : top + block.shape[0]]).sum() == 0
+                top += block.shape[0]
+            assert top == saved.shape[0]

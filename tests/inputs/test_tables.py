@@ -52,6 +52,7 @@ SAME_AS_CLEAN = {
     "R with tabs": CLEAN.removeprefix("id,").replace(",", "\t"),
     "pandas": CLEAN.removeprefix("id"),
     "pandas' numbered columns": CLEAN.replace("id,a,b", ",0,1"),
+    "row numbers before the ids": ",who,a,b\n0,x,1.5,-2\n1,y,0.25,40\n2,z,3,5.5\n",
     "years": CLEAN.replace("id,a,b", "name,2019,2020"),
     "no header": CLEAN.removeprefix("id,a,b\n"),
     "ids last": "a,b,id\n1.5,-2,x\n0.25,40,y\n3,5.5,z\n",
@@ -182,6 +183,8 @@ IDS, WORDS = ["p", "q", "r", "s"], ["T cell", "B cell", "T cell", "B cell"]
         ("class,age,name\n1,30,p\n0,41,q\n1,30,r\n2,9,s\n", IDS, [1, 0, 1, 2]),
         ("id,g\np,1E+00\nq,0\nr,1\ns,2\nTotal,4\n", IDS, [1, 0, 1, 2]),
         ("Who,What\nid,g\np,1\nq,0\nr,1\ns,2\n", IDS, [1, 0, 1, 2]),
+        ('"","x"\n"1",4\n"2",0\n"3",4\n', ["1", "2", "3"], [4, 0, 4]),
+        (",id,g\n0,p,1\n1,q,0\n2,r,1\n3,s,2\n", IDS, [1, 0, 1, 2]),
         ("17 1\n5 0\n9 1\n", ["17", "5", "9"], [1, 0, 1]),
     ],
 )

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from mkcf.errors import InputError
 from mkcf.io.formats.delimited import Row, is_number
 from mkcf.io.formats.raw import PIECE, Bytes, RawArray
-from mkcf.io.formats.table import LABEL_NAME, MISSING, TOTAL_NAME, Table
+from mkcf.io.formats.table import ID_NAME, LABEL_NAME, MISSING, TOTAL_NAME, Table
 from mkcf.io.ids import Texts
 from mkcf.memory import Budget
 
@@ -41,10 +41,13 @@ def read_numbers(table: Table, keep_labels: bool, budget: Budget) -> Numbers:
     columns = sorted(set(table.columns) - set(labels))
     if not columns:
         raise InputError(f"{origin} has no column of numbers ({table.interpretation()}).")
+    suspects = [i for i in table.named(ID_NAME) if table.is_distinct(i)]
     if table.id_column is None and _could_be_ids(table.cells(columns[0])):
+        suspects.append(columns[0])
+    if suspects:
         warnings.append(
-            f"{origin}: column {table.name(columns[0])} is read as a feature, but its whole "
-            "numbers never repeat. If they are ids, use --id-column."
+            f"{origin}: column {table.name(suspects[0])} is read as a feature, but looks like ids. "
+            "If it is, use --id-column or --drop-columns."
         )
     parser, file, ids = _Parser(table, columns), Bytes(), Texts()
     rows, total, last = 0, np.zeros(len(columns)), np.zeros(len(columns))

@@ -17,7 +17,7 @@ from mkcf.options import ReadOptions
 MISSING = frozenset(["", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "?"])
 LABEL_NAME = re.compile(r"(?i)(.*[ _.])?(labels?|class|target|cluster|truth)|cell[ _.]?type")
 TOTAL_NAME = re.compile(r"(?i)(grand )?totals?:?|sum|mean|average")
-_ID_NAME = re.compile(
+ID_NAME = re.compile(
     r"(?i:(.*[ _.]|sample|cell|row)?(ids?|names?|barcodes?)|index|sample|cell|unnamed: 0)"
     r"|.*[a-z]I[dD]"
 )
@@ -52,7 +52,8 @@ class Table:
         self._blank = {i for i in range(self.width) if self._is_blank(i)} - dropped
         self.columns = sorted(set(range(self.width)) - dropped - self._blank)
         self.id_column = self._find_ids(options.id_column)
-        self.columns = [i for i in self.columns if i != self.id_column]
+        counter = 0 if self.id_column is not None and self.has_row_numbers() else None
+        self.columns = [i for i in self.columns if i not in (self.id_column, counter)]
 
     def rows(self) -> Iterator[tuple[int, Row]]:
         """The rows below the header, each with its line number."""
@@ -92,6 +93,11 @@ class Table:
     def cells(self, column: int) -> list[str]:
         """A column's first few."""
         return [row[column] for row in self._sample]
+
+    def has_row_numbers(self) -> bool:
+        """Whether it starts with the unnamed column that pandas and R add."""
+        is_unnamed = self.header is not None and not self.header[0] and 0 in self.columns[:1]
+        return is_unnamed and all(map(str.isdecimal, self.cells(0)))
 
     def interpretation(self) -> str:
         words = {character: word for word, character in delimited.DELIMITERS.items()}
@@ -190,18 +196,23 @@ class Table:
         cells = self.cells(column)
         return all(cells) and len(set(cells)) == len(cells)
 
+    def _is_key(self, column: int) -> bool:
+        is_whole = all(cell.lstrip("-").isdecimal() for cell in self.cells(column))
+        return self.is_distinct(column) and (is_whole or not self.numeric[column])
+
     def _find_ids(self, stated: str | None) -> int | None:
         if stated is not None:
             return None if stated == "none" else self.find(stated, "--id-column")
         if len(self.columns) < 2:
             return None
         first, cells = self.columns[0], self.cells(self.columns[0])
-        if self.header and not self.header[first]:
+        is_unnamed = self.header is not None and not self.header[first]
+        if is_unnamed and not (self.has_row_numbers() and len(self.columns) > 2):
             return first
         labels = self.named(LABEL_NAME)
         words = [i for i in self.columns if not self.numeric[i] and i not in labels]
-        named = [i for i in self.named(_ID_NAME) if i == first or self.is_distinct(i)]
-        for column in (*named, *filter(self.is_distinct, words)):
+        named = [i for i in self.named(ID_NAME) if i == first or self._is_key(i)]
+        for column in (*named, *filter(self.is_distinct, words), *[first] * is_unnamed):
             return column
         if first in words and len(set(cells)) > len(cells) / 2:
             return first
@@ -221,4 +232,4 @@ def _filled_length(row: Row) -> int:
 
 
 def _is_known(name: str) -> bool:
-    return bool(_ID_NAME.fullmatch(name[:99]) or LABEL_NAME.fullmatch(name[:99]))
+    return bool(ID_NAME.fullmatch(name[:99]) or LABEL_NAME.fullmatch(name[:99]))

@@ -47,7 +47,9 @@ def reading(origin: str) -> Iterator[None]:
 
 def damaged(origin: str, cause: str) -> InputError:
     cause = " ".join(cause.split()).rstrip(".")
-    return InputError(f"{origin} is damaged or cut short ({cause}). Copy or save it again.")
+    return InputError(
+        f"{origin} is damaged, or in a form that mkcf cannot read ({cause}). Copy or save it again."
+    )
 
 
 @dataclass(frozen=True)

@@ -179,7 +179,7 @@ class ZarrArray(Array):
             self.attrs = {"_FillValue": array.fill_value, **self.attrs}
         self._requests = max(1, min(files.requests, 8 * MIB // self.chunk_bytes))
         self._chunks = None
-        if self.is_numeric and self.shape:
+        if self.shape and self.dtype.kind in "biufT":
             with suppress(UnusualCodecs):
                 self._chunks = ChunkReader(array, lambda k, s: files.read(join(array.path, k), s))
 

@@ -18,6 +18,7 @@ import zarr
 from numpy.typing import NDArray
 
 from mkcf.errors import MkcfError
+from mkcf.io.formats import limits
 from mkcf.io.formats.raw import PIECE, inflate_into, require_size
 from mkcf.io.formats.tree import Shape
 from mkcf.spans import spans
@@ -76,19 +77,21 @@ class ChunkReader:
         metadata: dict[str, Any] = array.metadata.to_dict()
         if array.metadata.zarr_format == 2:
             names = [metadata["compressor"]["id"]] if metadata["compressor"] else []
-            is_plain = not metadata["filters"] and metadata["order"] == "C"
+            layout = "+".join(codec["id"] for codec in metadata["filters"] or ()) or "bytes"
+            is_plain = metadata["order"] == "C"
         else:
             codecs = metadata["codecs"]
             if array.shards and len(codecs) == 1:
                 codecs = self._sharded(codecs[0]["configuration"])
-            first, *names = (codec["name"] for codec in codecs)
-            endian = codecs[0].get("configuration", {}).get("endian") or "little"
-            is_plain = (first, endian) == ("bytes", "little") and array.dtype.str[0] != ">"
+            layout, *names = (codec["name"] for codec in codecs)
+            is_plain = codecs[0].get("configuration", {}).get("endian") != "big"
+            is_plain &= array.dtype.byteorder != ">"
         self._has_checksum = names[-1:] == ["crc32c"]
-        compressor = "+".join(names[: len(names) - self._has_checksum])
-        if not is_plain or compressor not in _DECODERS:
+        self._compressor = "+".join(names[: len(names) - self._has_checksum])
+        self._is_text = array.dtype.kind == "T"
+        usual = "vlen-utf8" if self._is_text else "bytes"
+        if not is_plain or layout != usual or self._compressor not in _DECODERS:
             raise UnusualCodecs
-        self._decode = _DECODERS[compressor]
 
     def _sharded(self, settings: dict[str, Any]) -> Any:
         """Prepare to read shards' indices, and return the codecs of the chunks inside."""
@@ -110,7 +113,7 @@ class ChunkReader:
 
     def read_into(self, out: NDArray[Any], position: Shape) -> None:
         """Fill a C-contiguous array with a whole chunk."""
-        limit = 2 * out.nbytes + 4096  # no codec makes a chunk that much larger
+        limit = limits.FREE_BYTES if self._is_text else 2 * out.nbytes + 4096  # on packed bytes
         file, inner = position, None
         if self._per_shard:
             file, inner = (tuple(part.tolist()) for part in np.divmod(position, self._per_shard))
@@ -124,11 +127,20 @@ class ChunkReader:
                 start, size = index[inner].tolist()
                 packed = self._fetch(key, slice(start, start + min(size, limit)))
             if packed is None:
-                out[...] = self._array.fill_value or 0
+                out[...] = self._array.fill_value or out.dtype.type()
             else:
-                content = _checked(packed) if self._has_checksum else memoryview(packed)
-                self._decode(content, out.reshape(-1).view(np.uint8))
+                self._decode(_checked(packed) if self._has_checksum else memoryview(packed), out)
         except MkcfError:  # from a remote store
             raise
         except (ValueError, RuntimeError, EOFError, IndexError, zlib.error) as error:
             raise ValueError(f"in {key}, {error}") from error
+
+    def _decode(self, packed: memoryview, out: NDArray[Any]) -> None:
+        if not self._is_text:
+            _DECODERS[self._compressor](packed, out.reshape(-1).view(np.uint8))
+            return
+        if self._compressor:
+            packed = memoryview(numcodecs.get_codec({"id": self._compressor}).decode(packed))
+        if int.from_bytes(packed[:4], "little") != out.size:  # which the codec would allocate
+            raise ValueError("the number of strings is wrong")
+        out[...] = numcodecs.VLenUTF8().decode(packed).reshape(out.shape)
