@@ -10,13 +10,10 @@ from mkcf.core.graph import Floats, Graph, Labels, sum_within
 from mkcf.core.jit import compiled
 from mkcf.core.kernels import SparseKernel
 
-# A kernel has full weight once it agrees with the clusters this well, relative to the best kernel.
-FULL_AGREEMENT = 0.3
-
 
 def row_limit(samples: int) -> int:
-    """How many edges a sample keeps: 40, or more while the graph stays under 4 million."""
-    return min(samples, max(40, min(512, 4_000_000 // samples)))
+    """How many edges a sample keeps: 36, or more while the graph stays under 4 million."""
+    return min(samples, max(36, min(512, 4_000_000 // samples)))
 
 
 def fusion_memory(samples: int) -> int:
@@ -62,15 +59,6 @@ def agreement(kernel: SparseKernel, labels: Labels) -> float:
         return 0.0
     inside = affinity_within(kernel, labels, np.ones(len(labels))).sum()
     return float(inside / total - np.sum((volume / total) ** 2))
-
-
-def kernel_weights(kernels: Sequence[SparseKernel], labels: Labels) -> Floats:
-    """Equal weights for kernels that agree with the labels, falling to 0 for those that don't."""
-    agreements = np.array([agreement(kernels[r], labels) for r in range(len(kernels))])
-    if agreements.max() < 1e-6:
-        return np.full(len(kernels), 1 / len(kernels))
-    weights = np.clip(agreements / (FULL_AGREEMENT * agreements.max()), 0, 1) ** 2
-    return np.asarray(weights / weights.sum())
 
 
 class _Table:

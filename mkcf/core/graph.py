@@ -6,12 +6,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mkcf.core.jit import compiled
+from mkcf.spans import spans
 
 Labels = NDArray[np.int32]
 Floats = NDArray[np.float64]
 
 # A node is visited again only when a neighbour moves; this bounds the mean number of visits.
 MOST_VISITS = 12
+# The compiled loops take a sum of zero to mean no edge, so no weight may underflow.
+LEAST_WEIGHT = 1e-30
 
 
 class Graph(NamedTuple):
@@ -44,41 +47,70 @@ def contract(graph: Graph, groups: Labels) -> Graph:
     return Graph(indptr, indices[: indptr[-1]], data[: indptr[-1]], volume)
 
 
-def loops(graph: Graph) -> Floats:
-    """Each node's edge to itself."""
-    return inner_weight(graph, np.arange(graph.nodes, dtype=np.int32))
-
-
 def inner_weight(graph: Graph, labels: Labels) -> Floats:
     """For each node, the weight of its edges that stay inside its cluster."""
     return sum_within(*graph[:3], labels, np.ones(graph.nodes))
 
 
-def normalized_cut(graph: Graph, labels: Labels) -> float:
-    """The mean over clusters of the share of a cluster's volume that leaves it."""
-    volume = np.bincount(labels, graph.volume)
-    inner = np.bincount(labels, inner_weight(graph, labels))
-    return 1 - float(np.mean(inner / np.where(volume > 0, volume, 1)))
+def add_edges(graph: Graph, ends: NDArray[np.int64], weights: Floats) -> Graph:
+    """A copy with an edge, in both directions, for each column of the (2, edges) array `ends`."""
+    order = np.argsort(ends, axis=None, kind="stable")
+    rows, columns, both = ends.ravel()[order], ends[::-1].ravel()[order], np.tile(weights, 2)[order]
+    return Graph(
+        graph.indptr + np.searchsorted(rows, np.arange(graph.nodes + 1)),
+        np.insert(graph.indices, graph.indptr[rows], columns),
+        np.insert(graph.data, graph.indptr[rows], both),
+        graph.volume + np.bincount(rows, both, graph.nodes),
+    )
+
+
+def sharpen(graph: Graph) -> Graph:
+    """Square the weights in place, rescaled so that each node keeps about its volume."""
+    data, everything = np.square(graph.data, out=graph.data), np.zeros(graph.nodes, np.int32)
+    squares = inner_weight(graph, everything)
+    scale = np.sqrt(graph.volume / np.where(squares > 0, squares, 1)).astype(np.float32)
+    for rows in spans(graph.nodes, 4096):
+        indptr = graph.indptr[rows.start : rows.stop + 1]
+        edges = slice(indptr[0], indptr[-1])
+        data[edges] *= np.repeat(scale[rows], np.diff(indptr)) * scale[graph.indices[edges]]
+    np.maximum(data, LEAST_WEIGHT, out=data)
+    return graph._replace(volume=inner_weight(graph, everything))
 
 
 def find_pieces(graph: Graph, resolution: float, rng: np.random.Generator) -> Labels:
     """Louvain moves from singletons, raising sum_C w(C, C) - resolution vol(C)^2 / vol(V)."""
     singletons = np.arange(graph.nodes, dtype=np.int32)
-    return renumber(_moved(graph, singletons, resolution / (graph.volume.sum() or 1), rng))
+    penalty = resolution / (graph.volume.sum() or 1)
+    return renumber(_moved(graph, singletons, penalty, rng.permutation(graph.nodes)))
+
+
+def absorb(graph: Graph, nodes: NDArray[np.int64]) -> Labels:
+    """Groups in which each of `nodes` has joined its strongest neighbour."""
+    return renumber(_moved(graph, np.arange(graph.nodes, dtype=np.int32), 1e-30, nodes))
 
 
 def refine(graph: Graph, labels: Labels, rng: np.random.Generator) -> Labels:
     """Moves that raise sum_C w(C, C) / vol(C), and so lower the normalised cut."""
-    return _moved(graph, labels.copy(), 0.0, rng)
+    # Only a node on a boundary has anywhere to go.
+    inner = inner_weight(graph, labels)
+    boundary = inner < graph.volume * (1 - 1e-6)
+    return _moved(graph, labels.copy(), 0.0, rng.permutation(np.flatnonzero(boundary)), inner)
 
 
-def _moved(graph: Graph, labels: Labels, penalty: float, rng: np.random.Generator) -> Labels:
-    volume = np.bincount(labels, graph.volume)
-    inner = np.zeros(len(volume)) if penalty else np.bincount(labels, inner_weight(graph, labels))
-    queue = rng.permutation(graph.nodes).astype(np.int32)
-    queued = np.ones(graph.nodes, np.bool_)
-    scratch = np.zeros(len(volume)), np.empty(len(volume), np.int32)
-    _move(*graph, labels, np.bincount(labels), volume, inner, penalty, queue, queued, *scratch)
+def _moved(
+    graph: Graph,
+    labels: Labels,
+    penalty: float,
+    first: NDArray[np.int64],
+    inner: Floats | None = None,
+) -> Labels:
+    """Visit the nodes in `first`. Given `inner`, the others may follow; otherwise they stay."""
+    size, volume = np.bincount(labels), np.bincount(labels, graph.volume)
+    queue, queued = np.empty(graph.nodes, np.int32), np.full(graph.nodes, inner is None)
+    queue[: len(first)], queued[first] = first, True
+    inner = np.zeros(len(size)) if inner is None else np.bincount(labels, inner)
+    scratch = np.zeros(len(size)), np.empty(len(size), np.int32)
+    _move(*graph, labels, size, volume, inner, penalty, queue, len(first), queued, *scratch)
     return labels
 
 
@@ -94,6 +126,7 @@ def _move(
     inner: Floats,
     penalty: float,
     queue: NDArray[np.int32],
+    tail: int,
     queued: NDArray[np.bool_],
     link: Floats,
     linked: NDArray[np.int32],
@@ -103,7 +136,7 @@ def _move(
     A positive penalty scores by modularity; zero scores by normalised cut and empties no cluster.
     """
     nodes = len(labels)
-    head, tail = 0, nodes
+    head = 0
     while head < tail and head < MOST_VISITS * nodes:
         node = queue[head % nodes]
         head += 1

@@ -12,6 +12,9 @@ from mkcf.options import BuildOptions, Metric, Scale
 Floats = NDArray[np.float64]
 Block: TypeAlias = NDArray[Any] | csr_array
 
+WIDE, WIDE_IF_CENTERED = 100, 20  # columns, from which angles serve better than distances
+UNEVEN = 10  # the ratio of ranges beyond which columns are taken to have different units
+
 
 @dataclass(frozen=True)
 class Statistics:
@@ -62,10 +65,17 @@ class Statistics:
     def density(self) -> float:
         return float(self.nonzero.mean() / self.samples)
 
+    @property
+    def uneven(self) -> bool:
+        """Whether the widest column dwarfs a tenth of the others, constant ones aside."""
+        ranges = np.sort((self.high - self.low)[self.high > self.low])
+        # The margin keeps rounding from deciding a ratio of exactly UNEVEN.
+        return len(ranges) > 0 and bool(ranges[-1] > 1.0001 * UNEVEN * ranges[len(ranges) // 10])
+
 
 @dataclass(frozen=True)
 class Scaling:
-    """One `--scale`, fitted: `shift` and `factor` per column, or the median `library` size."""
+    """One `--scale`, fitted: `shift` and `factor` per column, or the mean `library` size."""
 
     scale: Scale
     arrays: dict[str, Floats] = field(default_factory=dict)
@@ -81,6 +91,8 @@ class Scaling:
         if self.scale == "counts":
             _divide_rows(block, block.sum(axis=1) / self.arrays["library"])
             np.log1p(values, out=values)
+        if self.scale == "sqrt":
+            np.copysign(np.sqrt(np.abs(values)), values, out=values)
         if self.scale in ("unit", "tfidf"):
             normalize_rows(block)
         return block
@@ -90,9 +102,22 @@ def choose_scaling(statistics: Statistics, options: BuildOptions) -> tuple[Scale
     """The scale and metric: the user's where given, otherwise by the rule in docs/defaults.md."""
     if options.preset == "paper":
         return options.scale or "unit", options.metric or "euclidean"
-    if len(statistics.mean) >= 100:
-        return options.scale or "none", options.metric or "cosine"
-    return options.scale or "standard", options.metric or "euclidean"
+    scale, metric = _suited(statistics)
+    if options.scale:
+        wide = WIDE_IF_CENTERED if options.scale == "standard" else WIDE
+        metric = "cosine" if len(statistics.mean) >= wide else "euclidean"
+    if options.metric == "cosine" and scale == "minmax":
+        scale = "none"
+    return options.scale or scale, options.metric or metric
+
+
+def _suited(statistics: Statistics) -> tuple[Scale, Metric]:
+    wide, uneven = len(statistics.mean) >= WIDE, statistics.uneven
+    if wide and statistics.low.min() >= 0 and statistics.density < (0.5 if uneven else 0.1):
+        return "sqrt", "cosine"  # counts of words or molecules
+    if uneven:
+        return "minmax", "euclidean"
+    return "none", "cosine" if wide else "euclidean"
 
 
 def fit_scaling(scale: Scale, statistics: Statistics, sparse: bool) -> Scaling:

@@ -56,6 +56,8 @@ def weigh(recipe: Recipe, ranking: Ranking, lists: Neighbors, rows: slice) -> Fl
 
 def _local_weights(scores: Floats, ranking: Ranking) -> Floats:
     """exp(-2 (d_j - d_1) / (d_k - d_1))."""
+    if ranking.measure == "sqeuclidean":
+        scores = -np.sqrt(np.abs(scores))
     gaps = scores[:, :1] / 2 - scores / 2
     weights = np.exp(-2 * gaps / np.where(gaps[:, -1:] > 0, gaps[:, -1:], 1))
     return np.where(scores > 0, weights, 0) if ranking.measure == "similarity" else weights

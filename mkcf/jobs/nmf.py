@@ -21,10 +21,10 @@ from mkcf.core.nmf.laplacian import neighbor_graph
 from mkcf.core.nmf.matrix import Floats, compact
 from mkcf.core.nmf.model import choose_model
 from mkcf.core.nmf.solver import Iterate, Solver, solver_memory
-from mkcf.core.start import multilevel_start, start_memory
 from mkcf.errors import InputError
 from mkcf.jobs import nmf_data
 from mkcf.jobs.problem import Fit, Problem, Trace, most_telling
+from mkcf.jobs.start import find_start, memory_for_start
 from mkcf.memory import MIB
 
 MAX_ITER = {"paper": 500, "default": 20}
@@ -104,10 +104,7 @@ def _start(
         weights = np.full(len(problem.recipes), 1 / len(problem.recipes))
         return None, weights, _listed_graph(problem, settings.neighbors)
     kernels = problem.kernels(plan.beside_kernels)
-    with problem.reporter.stage("Finding a start"):
-        start = multilevel_start(kernels, clusters, problem.options.seed, problem.options.restarts)
-    for note in start.notes:
-        problem.reporter.note(note)
+    start = find_start(problem, kernels, clusters)
     return start.labels, start.weights, _fused_graph(problem, start.weights, plan)
 
 
@@ -193,7 +190,7 @@ def _plan(problem: Problem, parts: Sequence[nmf_data.Part], clusters: int) -> _P
     if paper:
         building = max(listing + 32 * edges, 0 if parts else graph + fusing)
     else:
-        building = max(fusing, start_memory(samples, problem.kernel_entries, clusters))
+        building = max(fusing, memory_for_start(problem, clusters))
 
     stand_in = Survey(np.zeros(samples, np.bool_), np.full(samples, edges // samples + 1), 1)
     layout = Layout.of([part.survey for part in parts] or [stand_in])

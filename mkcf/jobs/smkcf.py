@@ -11,11 +11,13 @@ from mkcf.core.confidence import confidence
 from mkcf.core.kernels import SparseKernel
 from mkcf.core.kmeans import fill_empty_clusters
 from mkcf.core.product import Floats
-from mkcf.core.start import multilevel_start, start_memory
+from mkcf.core.start import RESTARTS
 from mkcf.jobs.problem import Fit, Problem, Trace, most_telling
+from mkcf.jobs.start import find_start, memory_for_start
 from mkcf.memory import release_freed_memory
 
 MAX_ITER = {"paper": 100, "default": 10}
+DEFAULT_RESTARTS = {"paper": 1, "default": RESTARTS}
 TOL = 1e-6
 
 
@@ -31,7 +33,7 @@ def fit(problem: Problem, clusters: int) -> Fit:
     options, samples = problem.options, problem.store.samples
     max_iter = MAX_ITER[problem.preset] if options.max_iter is None else options.max_iter
     tol = TOL if options.tol is None else options.tol
-    restarts = options.restarts or 1
+    restarts = options.restarts or DEFAULT_RESTARTS[problem.preset]
     working = smkcf.solver_memory(samples, clusters, problem.pool.threads)
     if problem.preset == "paper":
         kernels = problem.kernels(working + 8 * samples * clusters * (restarts > 1))
@@ -39,7 +41,7 @@ def fit(problem: Problem, clusters: int) -> Fit:
         runs = (_published(problem, kernels, clusters, rng, max_iter, tol) for rng in seeds)
         run = max(runs, key=lambda run: run.last.gain)
     else:
-        working = max(working, start_memory(samples, problem.kernel_entries, clusters))
+        working = max(working, memory_for_start(problem, clusters))
         run = _default(problem, kernels := problem.kernels(working), clusters, max_iter, tol)
     U, weights = run.last.U, run.last.influence
     labels = fill_empty_clusters(run.labels, clusters, -U.max(axis=1))
@@ -72,10 +74,7 @@ def _published(
 def _default(
     problem: Problem, kernels: Sequence[SparseKernel], clusters: int, max_iter: int, tol: float
 ) -> _Run:
-    with problem.reporter.stage("Finding a start"):
-        start = multilevel_start(kernels, clusters, problem.options.seed, problem.options.restarts)
-    for note in start.notes:
-        problem.reporter.note(note)
+    start = find_start(problem, kernels, clusters)
     labels = start.labels
     U = np.zeros((len(labels), clusters))
     U[np.arange(len(labels)), labels] = np.bincount(labels)[labels] ** -0.5

@@ -2,8 +2,8 @@
 
 import math
 import operator
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import chain
 from typing import Any
@@ -13,7 +13,9 @@ from scipy.sparse import csr_array, hstack
 
 from mkcf.core.pairs import Points
 from mkcf.core.parallel import Pool
+from mkcf.core.pca import pca_memory, principal_axes
 from mkcf.core.scaling import (
+    WIDE,
     Floats,
     Scaling,
     Statistics,
@@ -26,14 +28,17 @@ from mkcf.io import rows
 from mkcf.io.source import Block, Source, SparseSource
 from mkcf.io.store import Store
 from mkcf.options import BuildOptions, Metric
+from mkcf.spans import spans
 
 SPARSE_DENSITY = 0.05  # up to which an inverted index is faster than BLAS
 CENTER_ROWS = 15
+PCA_FEATURES = range(WIDE, 1025)  # beyond which the covariance is too large for a small budget
+PCA_ROWS = 20_000
 
 
 @dataclass(frozen=True)
 class Embedding:
-    """Scale; for the cosine, normalise; then centre and divide by `unit`, to suit float32."""
+    """Scale; for the cosine, normalise; centre; project on `axes`; divide by `unit` for float32."""
 
     scaling: Scaling
     metric: Metric
@@ -41,9 +46,11 @@ class Embedding:
     sparse: bool  # the points, whatever form the input has
     unit: float  # a power of two
     center: Floats | None = None
+    axes: Floats | None = None  # (features, principal components)
 
     def __str__(self) -> str:
-        return f"--scale {self.scaling.scale} --metric {self.metric}"
+        reduced = "" if self.axes is None else f", on {self.axes.shape[1]} principal components"
+        return f"--scale {self.scaling.scale} --metric {self.metric}{reduced}"
 
     @property
     def unit_rows(self) -> bool:
@@ -52,7 +59,7 @@ class Embedding:
     @property
     def dimensions(self) -> int:
         """Unit rows get one more, which puts a zero row at right angles to all others."""
-        return self.features + self.unit_rows
+        return (self.features if self.axes is None else self.axes.shape[1]) + self.unit_rows
 
     def embed(self, block: Block) -> Points:
         if self.sparse:
@@ -64,8 +71,10 @@ class Embedding:
             scaled, zero = self.scale_dense(block[top : top + step])
             if self.center is not None:
                 scaled -= self.center
-            np.multiply(scaled, 1 / self.unit, out=part[:, : self.features], casting="same_kind")
-            part[:, self.features :] = zero
+            if self.axes is not None:
+                scaled = scaled @ self.axes
+            np.multiply(scaled, 1 / self.unit, out=part[:, : scaled.shape[1]], casting="same_kind")
+            part[:, scaled.shape[1] :] = zero
         return points
 
     def scale_dense(self, block: Block) -> tuple[Floats, Any]:
@@ -84,15 +93,21 @@ class Embedding:
     def saved(self) -> tuple[dict[str, Any], dict[str, Floats]]:
         """Settings and arrays, for the store."""
         settings = {"scale": self.scaling.scale, "metric": self.metric}
-        arrays = self.scaling.arrays | ({} if self.center is None else {"center": self.center})
+        fitted = self.scaling.arrays | {"center": self.center, "axes": self.axes}
+        arrays = {name: array for name, array in fitted.items() if array is not None}
         return settings | {"sparse_search": self.sparse, "unit": self.unit}, arrays
 
     @classmethod
     def load(cls, store: Store, view: int) -> "Embedding":
         about, arrays = store.views[view], store.view_arrays(view)
-        settings, center = about.settings, arrays.pop("center", None)
-        scaling, sparse = Scaling(settings["scale"], arrays), settings["sparse_search"]
-        return cls(scaling, settings["metric"], about.features, sparse, settings["unit"], center)
+        settings, center, axes = (
+            about.settings,
+            arrays.pop("center", None),
+            arrays.pop("axes", None),
+        )
+        scaling, metric = Scaling(settings["scale"], arrays), settings["metric"]
+        sparse, unit = settings["sparse_search"], settings["unit"]
+        return cls(scaling, metric, about.features, sparse, unit, center, axes)
 
 
 def block_memory(source: Source) -> int:
@@ -101,13 +116,15 @@ def block_memory(source: Source) -> int:
     entries = max(features, min(samples * features, rows.DENSE_ENTRIES))
     if isinstance(source, SparseSource):  # a sparse block may become dense points
         entries = max(features, min(source.stored, rows.SPARSE_ENTRIES)) * 3
-    return entries * (10 + source.dtype.itemsize) + 160 * features
+    # A pass is given room for two blocks at least, and the principal axes are fitted in that.
+    axes = pca_memory(features) // 2 if features in PCA_FEATURES else 0
+    return max(axes, entries * (10 + source.dtype.itemsize) + 160 * features)
 
 
 def fit_embedding(
     source: Source, blocks: Iterable[Block], options: BuildOptions, pool: Pool, threads: int
 ) -> Embedding:
-    """Choose and fit the scaling, in one pass over `blocks`."""
+    """Choose and fit the scaling, in one pass over `blocks`; principal axes take another."""
     blocks = iter(blocks)
     first = next(blocks)
     head = first[: max(1, min(CENTER_ROWS, rows.DENSE_ENTRIES // first.shape[1]))].copy()
@@ -131,9 +148,22 @@ def fit_embedding(
     embedding = Embedding(scaling, metric, source.shape[-1], sparse, unit)
     if sparse:
         return embedding
+    unasked = options.preset == "default" and not options.scale and not options.metric
+    if unasked and (scale, metric) == ("none", "cosine") and embedding.features in PCA_FEATURES:
+        center, axes = principal_axes(_sampled_rows(source, embedding), embedding.features)
+        return replace(embedding, center=center, axes=axes)
     # Any point among the data takes an offset away, and one of their own values rounds nothing.
     center = np.sort(embedding.scale_dense(head)[0], axis=0)[head.shape[0] // 2]
-    return Embedding(scaling, metric, embedding.features, sparse, unit, center)
+    return replace(embedding, center=center)
+
+
+def _sampled_rows(source: Source, embedding: Embedding) -> Iterator[Floats]:
+    """About PCA_ROWS scaled rows, the same ones however the blocks are cut."""
+    rng, share = np.random.default_rng(0), PCA_ROWS / source.shape[-2]
+    for block in rows.row_blocks(source, rows.least_memory(source)):
+        chosen = np.flatnonzero(rng.random(block.shape[0]) < share)
+        for span in spans(len(chosen), rows.DENSE_ENTRIES // 2 // embedding.features):
+            yield embedding.scale_dense(block[chosen[span]])[0]
 
 
 def _statistics(block: Block) -> Statistics:

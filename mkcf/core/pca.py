@@ -1,0 +1,39 @@
+"""Principal axes of rows that arrive in blocks."""
+
+from collections.abc import Iterable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mkcf.spans import spans
+
+Floats = NDArray[np.float64]
+
+COMPONENTS = 50
+SPARE_COMPONENTS = 14
+ITERATIONS = 16
+
+
+def pca_memory(features: int) -> int:
+    """Peak bytes of `principal_axes`, with a few copies of a block of 2**18 entries."""
+    return 8 * (features**2 + 400 * features + 3 * 2**18)
+
+
+def principal_axes(blocks: Iterable[Floats], features: int) -> tuple[Floats, Floats]:
+    """The mean, and (features, COMPONENTS) orthonormal axes by falling variance."""
+    scatter, total, count, origin = np.zeros((features, features)), np.zeros(features), 0, None
+    for block in blocks:
+        origin = block[0].copy() if origin is None else origin
+        block = block - origin  # so that an offset cancels nothing
+        for band in spans(features, 128):
+            scatter[band] += block[:, band].T @ block
+        total, count = total + block.sum(axis=0), count + len(block)
+    mean = total / count
+    for band in spans(features, 128):
+        scatter[band] -= np.outer(total[band], mean)
+    # Subspace iteration, since a full decomposition takes several more copies of the matrix.
+    basis = np.random.default_rng(0).standard_normal((features, COMPONENTS + SPARE_COMPONENTS))
+    for _ in range(ITERATIONS):
+        basis = np.linalg.qr(scatter @ basis).Q
+    rotation = np.linalg.eigh(basis.T @ scatter @ basis).eigenvectors
+    return np.asarray(origin + mean), basis @ rotation[:, ::-1][:, :COMPONENTS]
