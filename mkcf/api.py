@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict, Unpack
 
 from mkcf.errors import UsageError
 from mkcf.options import (
@@ -24,7 +24,9 @@ from mkcf.options import (
     Search,
     Share,
     command_line,
+    require_choice,
 )
+from mkcf.prediction import Prediction
 from mkcf.progress import Reporter
 from mkcf.result import Result
 
@@ -34,6 +36,7 @@ if TYPE_CHECKING:
     from mkcf.io.specs import Spec
 
 Location: TypeAlias = str | os.PathLike[str]
+KernelFormat: TypeAlias = Literal["npz", "mtx"]
 
 DEFAULT_STORE = "kernels.zarr"
 
@@ -168,11 +171,96 @@ def sweep(
         return job.sweep(Store(Path(store)), counts, settled, folder, running)
 
 
+def predict(
+    result: Location | Result,
+    inputs: Spec | Sequence[Spec],
+    output: Location | None = None,
+    *,
+    store: Location | None = None,
+    max_memory: int | str | None = None,
+    threads: int | None = None,
+    reporter: Reporter | None = None,
+    **reading: Unpack[ReadKeywords],
+) -> Prediction:
+    """Label new samples, as `mkcf predict` does. A table is written only if `output` names one.
+
+    `store` says where the result's store is, if it has moved.
+    """
+    read = ReadOptions(**_plain(**reading))
+
+    from mkcf.jobs import runtime
+    from mkcf.jobs.fitted import Fitted
+    from mkcf.jobs.predict import job
+
+    specs = list(inputs) if isinstance(inputs, list | tuple) else [inputs]
+    fitted = Fitted(result if isinstance(result, Result) else Path(result), _path(store))
+    with runtime.start(max_memory, threads, reporter) as running:
+        return job.predict(fitted, specs, read, _path(output), running)
+
+
+def report(
+    result: Location,
+    output: Location | None = None,
+    *,
+    truth: Location | None = None,
+    column: str | None = None,
+    store: Location | None = None,
+    max_memory: int | str | None = None,
+    reporter: Reporter | None = None,
+    **reading: Unpack[ReadKeywords],
+) -> Path:
+    """Write a page about a result or a sweep, as `mkcf report` does, and return its path."""
+    read, page = (
+        ReadOptions(**_plain(**reading)),
+        Path(output or f"{Path(result).resolve().name}.html"),
+    )
+    _refuse_pipe(output, "A report")
+
+    from mkcf.jobs import runtime
+    from mkcf.jobs.report import job
+
+    known = None if truth is None else job.Truth(os.fspath(truth), read, column)
+    with runtime.start(max_memory, 1, reporter) as running:
+        job.report(Path(result), _path(store), known, page, running)
+    return page
+
+
+def export(
+    source: Location,
+    output: Location,
+    *,
+    into: Location | None = None,
+    format: KernelFormat | None = None,
+    store: Location | None = None,
+    max_memory: int | str | None = None,
+    reporter: Reporter | None = None,
+) -> Path:
+    """Write a result as AnnData or a store as sparse matrices, as `mkcf export` does."""
+    require_choice("--format", format, KernelFormat)
+    _refuse_pipe(output, "An export")
+
+    from mkcf.jobs import runtime
+    from mkcf.jobs.export import job
+
+    with runtime.start(max_memory, 1, reporter) as running:
+        job.export(Path(source), Path(output), _path(into), format, _path(store), running)
+    return Path(output)
+
+
 def read_kernels(store: Location) -> Mapping[str, csr_array]:
     """A store's sparse kernels by name. Each is read from disk when it is looked up."""
     from mkcf.io.store import Store, StoredMatrices
 
     return StoredMatrices(Store(Path(store)))
+
+
+def _path(location: Location | None) -> Path | None:
+    return None if location is None else Path(location)
+
+
+def _refuse_pipe(output: Location | None, what: str) -> None:
+    if output is not None and os.fspath(output) == "-":
+        raise UsageError(f"{what} cannot go down a pipe. Give -o a path.")
 
 
 def _cluster_options(keywords: ClusterKeywords) -> ClusterOptions:

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from mkcf.cli import build_kernels, cluster, evaluate, inspect
+from mkcf.cli import build_kernels, cluster, evaluate, export, inspect, predict, report
 from mkcf.cli.console import say
 from mkcf.errors import MkcfError, UsageError
 from mkcf.memory import tune_allocator
@@ -24,6 +24,9 @@ app.command()(build_kernels.build_kernels)
 app.command()(cluster.cluster)
 app.command()(evaluate.evaluate)
 app.command()(inspect.inspect)
+app.command()(predict.predict)
+app.command()(report.report)
+app.command()(export.export)
 
 
 def _show_version(asked: bool) -> None:

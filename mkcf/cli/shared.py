@@ -20,6 +20,9 @@ Threads = Annotated[
 ]
 Quiet = Annotated[bool, Option("--quiet", "-q", help="Print only warnings and errors.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
+MovedStore = Annotated[
+    str | None, Option("--store", metavar="STORE", help="The result's store, if it has moved.")
+]
 
 As = Annotated[Role | None, Option("--as", help="What square arrays hold, if not plain kernels.")]
 Delimiter = Annotated[

@@ -1,0 +1,44 @@
+from typing import Annotated
+
+from typer import Argument, Option
+
+from mkcf import api
+from mkcf.cli import shared
+from mkcf.cli.console import Console, emit
+from mkcf.options import ReadOptions
+
+
+def predict(
+    result: Annotated[str, Argument(metavar="RESULT", help="A folder that mkcf cluster wrote.")],
+    inputs: Annotated[
+        list[str],
+        Argument(metavar="INPUT...", help="New features, or new x old kernels or distances."),
+    ],
+    output: Annotated[
+        str, Option("--output", "-o", metavar="FILE", help="Default: print the labels.")
+    ] = "-",
+    store: shared.MovedStore = None,
+    delimiter: shared.Delimiter = None,
+    header: shared.Header = None,
+    id_column: shared.IdColumn = None,
+    drop_columns: shared.DropColumns = None,
+    encoding: shared.Encoding = ReadOptions.encoding,
+    max_memory: shared.MaxMemory = None,
+    threads: shared.Threads = None,
+    quiet: shared.Quiet = False,
+) -> None:
+    """Label new samples, without clustering again."""
+    prediction = api.predict(
+        result,
+        inputs,
+        None if output == "-" else output,
+        store=store,
+        max_memory=max_memory,
+        threads=threads,
+        reporter=Console(quiet),
+        **shared.reading(None, delimiter, header, id_column, drop_columns, encoding),
+    )
+    if output == "-":
+        from mkcf.jobs.predict.job import labels_table
+
+        emit(labels_table(prediction))

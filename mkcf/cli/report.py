@@ -1,0 +1,39 @@
+from typing import Annotated
+
+from typer import Argument, Option
+
+from mkcf import api
+from mkcf.cli import shared
+from mkcf.cli.console import Console
+from mkcf.options import ReadOptions
+
+
+def report(
+    result: Annotated[str, Argument(metavar="RESULT", help="A folder that mkcf cluster wrote.")],
+    output: Annotated[
+        str | None,
+        Option("--output", "-o", metavar="FILE", help="Default: the result's name + .html."),
+    ] = None,
+    truth: Annotated[
+        str | None, Option(metavar="FILE", help="True labels: a table, or FILE::path.")
+    ] = None,
+    column: shared.LabelColumn = None,
+    store: shared.MovedStore = None,
+    delimiter: shared.Delimiter = None,
+    header: shared.Header = None,
+    id_column: shared.IdColumn = None,
+    encoding: shared.Encoding = ReadOptions.encoding,
+    max_memory: shared.MaxMemory = None,
+    quiet: shared.Quiet = False,
+) -> None:
+    """Write one HTML page about a result, which works offline."""
+    api.report(
+        result,
+        output,
+        truth=truth,
+        column=column,
+        store=store,
+        max_memory=max_memory,
+        reporter=Console(quiet),
+        **shared.reading(None, delimiter, header, id_column, None, encoding),
+    )

@@ -1,0 +1,1 @@
+"""Results and kernels in the formats of other tools."""

@@ -1,0 +1,96 @@
+"""A finished clustering together with the store that it came from."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mkcf.core.kernels import SparseKernel
+from mkcf.errors import InputError
+from mkcf.io import results
+from mkcf.io.results import ResultFolder
+from mkcf.io.spool import Spool
+from mkcf.io.store import Store, read_recipe
+from mkcf.jobs.cluster import scratch_folder
+from mkcf.jobs.kernel_set import KernelSet
+from mkcf.memory import Budget, release_freed_memory
+from mkcf.result import Result
+
+
+class Fitted:
+    def __init__(self, result: Path | Result, store: Path | None) -> None:
+        """`store` says where the store is now, if the result's own record may be out of date."""
+        if isinstance(result, Result):
+            self.name, self.run, folder = "The result", result.run, None
+            arrays = {"labels": result.labels, "confidence": result.confidence, **result.factors}
+            self._has, self._read = arrays.__contains__, lambda name, rows: arrays[name][rows]
+        else:
+            _refuse_sweep(result)
+            opened = ResultFolder(result)
+            self.name, self.run, folder = str(result), opened.run, result
+            factors = opened.factors()
+            self._has, self._read = factors.__contains__, factors.read
+        self.store = self._find_store(store, folder)
+        self.samples: int = self.run["samples"]
+        self.clusters: int = self.run["clusters"]
+        self.recipes = tuple(map(read_recipe, self.run["kernels"]))
+        self.weights = np.array([self.run["kernel_weights"][r.name] for r in self.recipes])
+
+    def __contains__(self, name: str) -> bool:
+        return self._has(name)
+
+    def read(self, name: str, rows: slice = slice(None)) -> NDArray[Any]:
+        """The labels, the confidence or a factor."""
+        return self._read(name, rows)
+
+    @contextmanager
+    def kernels(
+        self, job: str, working: int, budget: Budget, output: Path
+    ) -> Iterator[Sequence[SparseKernel]]:
+        """The run's kernels, leaving `working` bytes free while one of them is in use."""
+        with Spool(scratch_folder(output)) as spool:
+            kernels = KernelSet(self.store, self.recipes, spool)
+            budget.grant(job, kernels.largest + max(working, kernels.loading_memory))
+            kernels.load(0)
+            release_freed_memory()
+            yield kernels
+
+    def _find_store(self, stated: Path | None, folder: Path | None) -> Store:
+        record = self.run["store"]
+        places = [Path(record["path"])]
+        if folder and record["relative_path"]:
+            places.insert(0, Path(os.path.normpath(folder.resolve() / record["relative_path"])))
+        failure = None
+        for place in [stated] if stated else filter(Path.exists, places):
+            try:
+                return self._own_store(place)
+            except InputError as error:
+                failure = failure or error
+        raise failure or InputError(
+            f"{self.name} needs its store, which is no longer at "
+            f"{' or '.join(dict.fromkeys(map(str, places)))}. Say where it is with --store."
+        )
+
+    def _own_store(self, place: Path) -> Store:
+        store = Store(place)
+        if store.digest != self.run["store"]["digest"]:
+            raise InputError(
+                f"{self.name} was made from another store than the one now at {place}, which may "
+                "have been rebuilt. Name the original with --store, or run mkcf cluster again."
+            )
+        return store
+
+
+def is_sweep(path: Path) -> bool:
+    return (path / "sweep.tsv").is_file() and not results.is_result(path)
+
+
+def _refuse_sweep(path: Path) -> None:
+    if is_sweep(path):
+        members = sorted(filter(results.is_result, path.iterdir()))
+        example = f", such as {members[0]}" if members else ""
+        raise InputError(f"{path} is a sweep. Name one of the results in it{example}.")

@@ -1,0 +1,1 @@
+"""Labels for new samples, from a finished clustering."""

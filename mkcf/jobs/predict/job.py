@@ -1,0 +1,212 @@
+"""The prediction: from inputs, through each ranking's neighbours, to one vote."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from mkcf.catalog import Recipe
+from mkcf.core import voting
+from mkcf.core.neighbors import Neighbors, lists_memory
+from mkcf.errors import InputError
+from mkcf.io import publish, results
+from mkcf.io.archive import TEXT_ROWS
+from mkcf.io.inputs import Spec, open_blocks, open_dataset
+from mkcf.io.ownership import require_apart, starts_with
+from mkcf.io.source import Dataset, Input
+from mkcf.io.spool import Spool, SpooledArray
+from mkcf.io.store import Store
+from mkcf.jobs.cluster import scratch_folder
+from mkcf.jobs.fitted import Fitted
+from mkcf.jobs.predict import nearest
+from mkcf.jobs.predict.matching import match_arrays, match_features
+from mkcf.jobs.runtime import Runtime
+from mkcf.jobs.search.base import Site
+from mkcf.memory import Budget, format_size, peak_memory, release_freed_memory
+from mkcf.options import ReadOptions
+from mkcf.prediction import Prediction
+from mkcf.progress import Reporter
+from mkcf.spans import spans
+
+VOTE_ENTRIES = 2**16
+FAR = 0.25  # a nearness below which a sample is counted in a warning
+
+
+@dataclass(frozen=True)
+class _Voter:
+    """One ranking: its kernels with their weights, and how to find its neighbours."""
+
+    ranking: int
+    kernels: list[tuple[Recipe, float]]
+    width: int
+    least_memory: int
+    search: Callable[[Site], Iterator[Neighbors]]
+
+
+@dataclass(frozen=True)
+class _Ballots:
+    """What one ranking says of every new sample."""
+
+    neighbors: SpooledArray
+    says: SpooledArray
+    nearness: SpooledArray
+    weight: float  # of its nearness
+
+
+def predict(
+    fitted: Fitted, inputs: Sequence[Spec], read: ReadOptions, output: Path | None, runtime: Runtime
+) -> Prediction:
+    store, reporter, started = fitted.store, runtime.reporter, time.perf_counter()
+    with publish.writing(output or Path("a temporary file")):
+        if output:
+            require_apart(output, inputs)
+            publish.require_vacant(output, _is_labels_table, "mkcf table of labels")
+        scratch = scratch_folder(output)
+        with _open_inputs(store, inputs, read, runtime.budget) as dataset, Spool(scratch) as spool:
+            for note in dataset.notes:
+                reporter.note(note)
+            for warning in dataset.warnings:
+                reporter.warn(warning)
+            voters = _voters(fitted, dataset, reporter)
+            room = _room(fitted, dataset, voters, runtime.budget)
+            ballots = []
+            for voter in voters:
+                with Spool(scratch) as points:
+                    site = Site(voter.width, room, runtime.pool, points, lambda f: f(), reporter)
+                    ballots.append(_canvass(store, voter, site, spool, dataset.samples))
+                release_freed_memory()
+            prediction = _count(fitted, ballots, dataset, reporter)
+    if output:
+        with publish.new_file(output) as staged, staged.open("w", encoding="utf-8") as file:
+            file.writelines(labels_table(prediction))
+    reporter.note(
+        f"{f'Wrote {output}' if output else 'Done'} in {time.perf_counter() - started:.1f} s, "
+        f"with a peak of {format_size(peak_memory())}"
+    )
+    return prediction
+
+
+def labels_table(prediction: Prediction) -> Iterator[str]:
+    """In the form of labels.tsv, a block of lines at a time."""
+    yield results.LABELS_HEADER
+    for rows in spans(len(prediction.labels), TEXT_ROWS):
+        ids = prediction.ids[rows] if prediction.ids else map(str, range(rows.start, rows.stop))
+        yield results.label_lines(ids, prediction.labels[rows], prediction.confidence[rows])
+
+
+def _is_labels_table(path: Path) -> bool:
+    return starts_with(path, results.LABELS_HEADER)
+
+
+def _is_precomputed(store: Store) -> bool:
+    return store.rankings[0].measure in ("similarity", "distance")
+
+
+def _open_inputs(
+    store: Store, inputs: Sequence[Spec], read: ReadOptions, budget: Budget
+) -> AbstractContextManager[Dataset]:
+    """The store decides what the inputs mean."""
+    if _is_precomputed(store):
+        role = "distance" if store.rankings[0].measure == "distance" else "kernel"
+        return open_blocks(inputs, replace(read, role=role), budget, store.samples)
+    if not all(view.kept for view in store.views):
+        raise InputError(
+            f"{store.path} was built with --no-features, so it has nothing to compare new samples "
+            "with. Build it again without that option, and cluster it again."
+        )
+    return open_dataset(inputs, replace(read, role="features"), budget)
+
+
+def _voters(fitted: Fitted, dataset: Dataset, reporter: Reporter) -> list[_Voter]:
+    store = fitted.store
+    kernels: dict[int, list[tuple[Recipe, float]]] = {}
+    for recipe, weight in zip(fitted.recipes, fitted.weights.tolist(), strict=True):
+        if weight > 0:
+            kernels.setdefault(recipe.ranking, []).append((recipe, weight))
+    sources = {number: store.rankings[number].source for number in kernels}
+    arrays = match_arrays(dataset, store, sources.values(), reporter)
+    return [_voter(store, n, kernels[n], arrays[sources[n]], reporter) for n in kernels]
+
+
+def _voter(
+    store: Store, number: int, kernels: list[tuple[Recipe, float]], new: Input, reporter: Reporter
+) -> _Voter:
+    ranking, width = store.rankings[number], max(recipe.width for recipe, _ in kernels)
+    if _is_precomputed(store):
+        least = nearest.scan_memory(new.source, width)
+        return _Voter(number, kernels, width, least, partial(nearest.in_block, new.source, ranking))
+    view = [view.name for view in store.views].index(ranking.source)
+    columns, dot = match_features(new, store, view, reporter), ranking.measure == "dot"
+    least = nearest.features_memory(new.source, store.features(view), width)
+    search = partial(nearest.among_features, new.source, columns, store, view, dot)
+    return _Voter(number, kernels, width, least, search)
+
+
+def _room(fitted: Fitted, dataset: Dataset, voters: Sequence[_Voter], budget: Budget) -> int:
+    """What a search may use. Refuses a prediction that cannot fit."""
+    widest = max(voter.width for voter in voters)
+    held = dataset.held + 16 * fitted.samples + 8 * lists_memory(nearest.BATCH_ROWS, widest)
+    counting = 8 * dataset.samples + 64 * VOTE_ENTRIES
+    least = max(counting, *(voter.least_memory for voter in voters))
+    return budget.less(held).grant("This prediction", least)
+
+
+def _canvass(store: Store, voter: _Voter, site: Site, spool: Spool, samples: int) -> _Ballots:
+    ranking, reach = store.rankings[voter.ranking], _reach(store, voter.ranking)
+    ballots = _Ballots(
+        spool.zeros((samples, voter.width), np.int32),
+        spool.zeros((samples, voter.width), np.float64),
+        spool.zeros((samples,), np.float64),
+        # A dot product grows with a sample's length, and so cannot tell that it lies far out.
+        sum(weight for _, weight in voter.kernels) * (ranking.measure != "dot"),
+    )
+    top, batches = 0, voter.search(site)
+    with site.reporter.stage(f"Finding neighbours in {ranking.source}", samples) as advance:
+        for lists in batches:
+            ballots.neighbors[top:] = lists.indices
+            ballots.says[top:] = voting.shares(voter.kernels, ranking, lists)
+            ballots.nearness[top:] = voting.nearness(ranking, lists, reach)
+            top += len(lists.indices)
+            advance(len(lists.indices))
+    return ballots
+
+
+def _reach(store: Store, ranking: int) -> voting.Reach:
+    reach = voting.Reach(*np.empty((2, store.samples)))
+    for rows in spans(store.samples, max(1, 4 * VOTE_ENTRIES // store.neighbors)):
+        names = "indices", "values", "diagonal"
+        lists = Neighbors(*(store.read(f"rankings/{ranking}/{name}", rows) for name in names))
+        part = voting.Reach.of(lists.switch_sign(store.rankings[ranking].sign))
+        reach.last[rows], reach.own[rows] = part
+    return reach
+
+
+def _count(
+    fitted: Fitted, ballots: Sequence[_Ballots], dataset: Dataset, reporter: Reporter
+) -> Prediction:
+    old, samples = (fitted.read("labels"), fitted.read("confidence")), dataset.samples
+    labels, confidence = np.empty(samples, np.int32), np.empty(samples, np.float32)
+    width = max(fitted.clusters, sum(one.says.shape[1] for one in ballots))
+    total, far, alone = sum(one.weight for one in ballots), 0, 0
+    for rows in spans(samples, max(1, VOTE_ENTRIES // width)):
+        neighbors = np.hstack([one.neighbors[rows] for one in ballots])
+        says = np.hstack([one.says[rows] for one in ballots])
+        labels[rows], support = voting.elect(neighbors, says, *old, fitted.clusters)
+        near = sum(one.weight * one.nearness[rows] for one in ballots) / total if total else 1
+        confidence[rows] = np.minimum(support * near, 1)
+        heard = says.any(axis=1)
+        far, alone = far + np.count_nonzero(heard & (near < FAR)), alone + np.count_nonzero(~heard)
+    if far:
+        reporter.warn(
+            f"{far} of {samples} samples lie far from all the old ones, and have a low confidence."
+        )
+    if alone:
+        reporter.warn(
+            f"{alone} of {samples} samples have no neighbour among the old ones. They are put in "
+            "cluster 0, with a confidence of 0."
+        )
+    return Prediction(labels, confidence, dataset.ids)

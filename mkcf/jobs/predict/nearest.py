@@ -1,0 +1,100 @@
+"""New samples' neighbours among the old, a batch at a time, from features or from blocks."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse import csr_array
+
+from mkcf.catalog import Ranking
+from mkcf.core.neighbors import NONE, Found, Neighbors, lists_memory
+from mkcf.core.pairs import Panel, compare, tile_side
+from mkcf.core.scan import STRIP_ENTRIES, scan_tile, score_dtype
+from mkcf.io import rows
+from mkcf.io.source import Block, Source
+from mkcf.io.store import Store
+from mkcf.jobs.search.base import Site
+from mkcf.jobs.search.points import SpooledPoints, pass_memory
+from mkcf.jobs.views import Embedding, block_memory
+from mkcf.memory import MIB, release_freed_memory
+from mkcf.spans import spans
+
+BATCH_ROWS = 1024
+PANEL_BYTES = 4 * MIB
+
+
+def features_memory(new: Source, old: Source, width: int) -> int:
+    """The least room for `among_features`."""
+    return max(pass_memory(old), _reading_memory(new, old) + _thread_memory(new, old, width))
+
+
+def among_features(
+    new: Source, columns: NDArray[np.intp] | None, store: Store, view: int, dot: bool, site: Site
+) -> Iterator[Neighbors]:
+    """Exact neighbours, scored as the store's own were. The old points wait on disk."""
+    embedding, source = Embedding.load(store, view), store.features(view)
+    if dot:
+        embedding = replace(embedding, center=None)
+    old = SpooledPoints(source, embedding, site)
+    panels = old.panels(slice(0, old.samples), 1, PANEL_BYTES)
+    release_freed_memory()
+
+    def search(batch: Block) -> Neighbors:
+        lists = Neighbors.empty(batch.shape[0], site.width, np.float32)
+        with np.errstate(over="ignore", invalid="ignore"):  # too far for float32 is no neighbour
+            points = embedding.embed(batch if columns is None else batch[:, columns])
+            a = Panel(np.full(batch.shape[0], NONE, np.int32), points, lists, dot)
+            for span in panels:
+                samples = np.arange(span.start, span.stop, dtype=np.int32)
+                compare(a, Panel.closed(samples, old[span], dot))
+        lists.indices[~np.isfinite(lists.scores)] = NONE
+        return lists._replace(scores=lists.scores.astype(np.float64) * embedding.unit**2)
+
+    spare = site.room - _reading_memory(new, source)
+    threads = max(1, min(site.pool.threads, spare // _thread_memory(new, source, site.width)))
+    spare -= threads * _thread_memory(new, source, site.width)
+    height = BATCH_ROWS if embedding.sparse else rows.DENSE_ENTRIES // embedding.features
+    batches = _batches(new, rows.least_memory(new) + max(0, spare), height)
+    return site.pool.map(search, batches, threads)
+
+
+def scan_memory(new: Source, width: int) -> int:
+    """The least room for `in_block`."""
+    scanning = 8 * max(STRIP_ENTRIES, new.shape[-1]) + 24 * rows.SPARSE_ENTRIES
+    return rows.least_memory(new) + scanning + lists_memory(BATCH_ROWS, width, np.float64)
+
+
+def in_block(new: Source, ranking: Ranking, site: Site) -> Iterator[Neighbors]:
+    """The best entries in each row of a new x old matrix, which has no diagonal to pass over."""
+    spare = site.room - scan_memory(new, site.width)
+    for batch in _batches(new, rows.least_memory(new) + spare, BATCH_ROWS):
+        height, old = batch.shape
+        lists = Neighbors.empty(height, site.width, score_dtype(new.dtype))
+        if isinstance(batch, csr_array):
+            entries = batch.tocoo()
+            # Numbered past the rows, no column is taken for a row's own.
+            places = entries.row.astype(np.int32), entries.col.astype(np.int32) + height
+            lists.merge(Found(*places, entries.data.astype(lists.scores.dtype) * ranking.sign))
+            lists.indices[lists.indices != NONE] -= height
+        else:
+            scan_tile(batch, ranking.sign, lists, 0, old)
+        yield lists
+
+
+def _batches(source: Source, memory: int, height: int) -> Iterator[Block]:
+    for block in rows.row_blocks(source, memory):
+        for span in spans(block.shape[0], max(1, min(height, BATCH_ROWS))):
+            yield block[span]
+
+
+def _reading_memory(new: Source, old: Source) -> int:
+    return rows.least_memory(new) + 8 * old.shape[-2] + 200 * new.shape[-1]
+
+
+def _thread_memory(new: Source, old: Source, width: int) -> int:
+    """A batch being embedded in either side's form; or its points, a panel and a Gram tile."""
+    features = old.shape[-1]
+    points = 12 * max(features, min(new.shape[-2] * features, rows.DENSE_ENTRIES))
+    comparing = 2 * PANEL_BYTES + 4 * BATCH_ROWS * tile_side(features) + 64 * features
+    return points + max(block_memory(new), comparing) + 3 * lists_memory(BATCH_ROWS, width)
