@@ -8,12 +8,27 @@ from numpy.typing import NDArray
 
 from mkcf.errors import InputError
 from mkcf.io.formats.dense import Dense
+from mkcf.io.formats.sparse import Sparse
 from mkcf.io.formats.tree import Array, Survey
 
 _PLAUSIBLE_RUN = 16  # of zeros among a sparse matrix's values or indices
 
 
-def warn_of_gaps(array: Array, survey: Survey | None) -> list[str]:
+def check(source: Dense | Sparse, is_kernel: bool) -> tuple[list[Any], list[str]]:
+    """Refuse gaps that must be damage. Returns stamps for the fingerprint, and warnings."""
+    stamps, warnings = [], []
+    for array in [source.array] if isinstance(source, Dense) else source.parts:
+        survey = array.survey()
+        if isinstance(source, Dense) and is_kernel:
+            _require_diagonal(source, survey)
+        elif isinstance(source, Sparse) and array.size == source.stored:  # not its pointers
+            require_entries(array, survey)
+        stamps.append(survey and survey.stamp)
+        warnings += _warn_of_gaps(array, survey)
+    return stamps, warnings
+
+
+def _warn_of_gaps(array: Array, survey: Survey | None) -> list[str]:
     if survey is None or survey.present.all():
         return []
     return [
@@ -23,7 +38,7 @@ def warn_of_gaps(array: Array, survey: Survey | None) -> list[str]:
     ]
 
 
-def require_diagonal(kernel: Dense, survey: Survey | None) -> None:
+def _require_diagonal(kernel: Dense, survey: Survey | None) -> None:
     if survey is None or survey.present.all():
         return
     _, height, width = kernel.arrange(survey.cell)

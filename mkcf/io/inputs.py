@@ -30,8 +30,8 @@ from mkcf.options import ReadOptions, Role
 __all__ = ["Spec", "describe", "open_blocks", "open_dataset", "redact"]
 
 _TEXT_OBJECT = 128  # bytes for a short string while it is a Python object
-# What the extras add to the process once they are imported and in use, measured with some margin.
-_LIBRARIES = {"hdf5plugin": 10 * MIB, "aiohttp": 16 * MIB, "s3fs": 40 * MIB, "gcsfs": 56 * MIB}
+# What the extras add to the process, with some margin. gcsfs is measured on import only.
+_LIBRARIES = {"hdf5plugin": 10 * MIB, "aiohttp": 16 * MIB, "s3fs": 24 * MIB, "gcsfs": 56 * MIB}
 
 
 @contextmanager
@@ -170,8 +170,10 @@ class _Gatherer:
                 "If it is data, use --as features."
             )
         role = self._role(matrix, rows, columns)
-        stamps = self._survey(source, role)
-        if role == "kernel" and not self._options.role and self._columns is None:
+        is_kernel = role == "kernel" and self._columns is None
+        stamps, warnings = damage.check(source, is_kernel)
+        self._warnings += warnings
+        if is_kernel and not self._options.role:
             if roles.can_be_read(source, self._remaining):
                 roles.require_kernel(source, self._remaining)
             else:
@@ -188,13 +190,7 @@ class _Gatherer:
         feature_names = self._texts(features, columns, "features")[0] if features else None
         self._inputs.append(Input(names, role, source, feature_names))
         self._stems.append(_safe(file_stem))
-        meaning = f"{rows} samples x {columns} features"
-        if role != "features":
-            noun = role if role == "kernel" else "distance matrix"
-            plural = "kernels" if role == "kernel" else "distance matrices"
-            meaning = f"{layers} {noun if layers == 1 else plural} of {rows} x {columns}"
-        details = [kind, "sparse " * isinstance(node, Sparse) + source.dtype.name, matrix.remark]
-        self._notes.append(f"{node.origin}: {meaning} ({', '.join(filter(None, details))})")
+        self._notes.append(_note(self._inputs[-1], kind, matrix.remark))
         shape, dtype = list(source.shape), source.dtype.str
         return {"name": name, "role": role, "shape": shape, "dtype": dtype, "files": stamps}
 
@@ -244,20 +240,6 @@ class _Gatherer:
             return "features"
         return stated or ("features" if matrix.is_features else "kernel")
 
-    def _survey(self, source: Dense | Sparse, role: Role) -> list[Any]:
-        stamps = []
-        for number, array in enumerate(
-            [source.array] if isinstance(source, Dense) else source.parts
-        ):
-            survey = array.survey()
-            if isinstance(source, Sparse) and number < 2:
-                damage.require_entries(array, survey)
-            elif isinstance(source, Dense) and role == "kernel" and self._columns is None:
-                damage.require_diagonal(source, survey)
-            self._warnings += damage.warn_of_gaps(array, survey)
-            stamps.append(survey and survey.stamp)
-        return stamps
-
     def _texts(self, vector: Array, count: int, what: str) -> tuple[Texts, Any]:
         """Names for `count` samples or features, and their stamp."""
         if vector.size != count:
@@ -303,6 +285,20 @@ class _Gatherer:
                 raise InputError(f"{difference} Put the same samples in the same order in each.")
             self._warnings.append(f"{difference} They share no id, so rows are paired in order.")
         return stamp
+
+
+def _note(one: Input, kind: str, remark: str) -> str:
+    source, layers = one.source, len(one.names)
+    rows, columns = source.shape[-2:]
+    meaning = f"{rows} samples x {columns} features"
+    if one.role != "features":
+        nouns = {
+            "kernel": ("kernel", "kernels"),
+            "distance": ("distance matrix", "distance matrices"),
+        }
+        meaning = f"{layers} {nouns[one.role][layers > 1]} of {rows} x {columns}"
+    details = kind, "sparse " * isinstance(source, Sparse) + source.dtype.name, remark
+    return f"{source.origin}: {meaning} ({', '.join(filter(None, details))})"
 
 
 def _size(shape: Sequence[int]) -> str:

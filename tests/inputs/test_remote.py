@@ -18,7 +18,7 @@ from mkcf.io.formats import remote
 from mkcf.io.inputs import open_dataset
 from mkcf.memory import Budget
 from mkcf.options import ReadOptions
-from tests.helpers import write_zarr
+from tests.helpers import run, write_zarr
 from tests.inputs import forms
 from tests.inputs.forms import kernel, matrix_in, read, refusal
 
@@ -132,6 +132,9 @@ def test_credentials_reach_the_server_and_nothing_else(server):
     dataset, values = read(url)
     assert_array_equal(values["a"], kernel())
     shown = [json.dumps(dataset.fingerprint), *dataset.notes, refusal(url + "0")]
+    shown.append(run("build-kernels", url).stderr)
+    shown.append(stored := [file.read_text() for file in Path("kernels.zarr").rglob("*.json")])
+    assert f"{server.url}/{path}" in "".join(stored)
     server.fault = lambda *_: 500
     with pytest.raises(MkcfError) as caught:
         read(url)

@@ -94,6 +94,8 @@ def test_the_interpretation_is_told():
         (CLEAN.replace("y", '"y'), "line 4 has 1 fields"),
         (CLEAN.replace("40", '"1,040"'), "decimals or thousands"),
         ("a\tb\n1,234\t5\n7\t8\n9\t1\n", "decimals or thousands"),
+        ("x,1.5\ny,0.25,40\nz,3,5.5\nw,1,1\n", "line 1 has 2 fields"),
+        (",2.5\n0.25,40\n3,5.5\n1,1\n", "line 1, column 1, has a missing value"),
         ("1,2x\n3,4\n5,6\n7,9\n", "--header or --no-header"),
         ("0,1,2\n5,3,4\n9,7,8\n2,1,1\n4,4,1\n", "--header or --no-header"),
         ("id,a,kind\nx,1,u\ny,2,u\nz,3,v\n", "--drop-columns"),

@@ -159,8 +159,9 @@ class Table:
 
     def _is_header(self, row: Row, has_rest: bool) -> bool:
         if len(row) != self.width:  # R's header is one short, and its names may be numbers
-            return not all(map(is_number, row)) or not self.numeric[0]
-        if self._names_columns(row) or (not row[0] and all(row[1:]) and self.is_distinct(0)):
+            numbers = sum(map(is_number, row))
+            return not numbers or (numbers == len(row) and not self.numeric[0])
+        if self._names_columns(row) or (not row[0] and all(row[1:]) and self._is_key(0)):
             return True
         cells = self._above_numbers(row)
         if not cells:  # a label recurs below; a column's name does not
@@ -219,10 +220,7 @@ class Table:
         if all(map(str.isdecimal, cells)) and first not in labels:
             padded = any(len(cell) > 1 and cell[0] == "0" for cell in cells)
             numbers = [int(cell[:18]) for cell in cells]
-            counting = len(cells) >= 5 and numbers == list(
-                range(numbers[0], numbers[0] + len(cells))
-            )
-            if padded or counting:
+            if padded or (len(cells) >= 5 and (np.diff(numbers) == 1).all()):
                 return first
         return None
 

@@ -3,6 +3,7 @@
 import hashlib
 import itertools
 import json
+import math
 import os
 import re
 import threading
@@ -204,7 +205,8 @@ class ZarrArray(Array):
         tile = entries * self.dtype.itemsize
         if self._chunks:  # each chunk in flight, packed and unpacked; the network's buffers too
             copies = 2 if self._files.requests == 1 else 4
-            return tile + copies * self._requests * self.chunk_bytes + MIB // 2
+            in_flight = min(self._requests, -(-entries // math.prod(self.chunks)))
+            return tile + copies * in_flight * self.chunk_bytes + MIB // 2
         return tile * (4 if self._array.shards else 2) + 6 * self.chunk_bytes
 
     def survey(self) -> Survey | None:
