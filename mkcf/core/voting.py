@@ -36,23 +36,27 @@ def shares(kernels: Iterable[tuple[Recipe, float]], ranking: Ranking, lists: Nei
     return total
 
 
-def nearness(ranking: Ranking, lists: Neighbors, reach: Reach) -> Floats:
+def nearness(ranking: Ranking, lists: Neighbors, reach: Reach, unseen: Floats | float) -> Floats:
     """1 for a sample as near its nearest neighbour as its neighbours are to their own last.
 
     Further out it falls as the ratio of those two gaps. Where there are many dimensions that ratio
     stays near 1, so it also falls linearly, to 0 at the score of two unrelated samples.
+    `unseen` is taken off the nearest neighbour's score first.
     """
-    filled = lists.indices != NONE
-    last, own = (
-        _ratio(np.where(filled, scores[lists.indices], 0).sum(1, float), filled.sum(axis=1), 0)
-        for scores in reach
-    )
-    best = np.where(filled[:, 0], np.minimum(lists.scores[:, 0], last), last)
+    last, own = mean_over(lists, reach.last), mean_over(lists, reach.own)
+    found = lists.indices[:, 0] != NONE
+    best = np.where(found, np.minimum(lists.scores[:, 0] - unseen, last), last)
     near = np.where(own >= last, _ratio(own - last, own - best, 1), 1)
     if ranking.measure != "distance":
         unrelated = -(ranking.mean_sqeuclidean or 0)
         near *= np.maximum(_ratio(best - unrelated, last - unrelated, 1), 0)
-    return np.asarray(near * filled[:, 0])
+    return np.asarray(near * found)
+
+
+def mean_over(lists: Neighbors, values: NDArray[Any]) -> Floats:
+    """The mean of the neighbours' values, for each list."""
+    filled = lists.indices != NONE
+    return _ratio(np.where(filled, values[lists.indices], 0).sum(axis=1), filled.sum(axis=1), 0)
 
 
 def elect(

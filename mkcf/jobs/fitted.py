@@ -1,7 +1,7 @@
 """A finished clustering together with the store that it came from."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -22,6 +22,9 @@ from mkcf.result import Result
 
 
 class Fitted:
+    _has: Callable[[str], bool]
+    _read: Callable[[str, slice], NDArray[Any]]
+
     def __init__(self, result: Path | Result, store: Path | None) -> None:
         """`store` says where the store is now, if the result's own record may be out of date."""
         if isinstance(result, Result):

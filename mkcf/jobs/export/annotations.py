@@ -58,7 +58,7 @@ def _check_names(fitted: Fitted, into: Path, reporter: Reporter) -> bool:
                 f"{into} has {samples.size} samples, but {fitted.name} has {store.samples}. {remedy}"
             )
         if "ids" not in store:
-            reporter.note(f"{fitted.name} has no ids, so rows are paired with {into} in order")
+            reporter.note(f"{fitted.name} has no ids, so rows are paired in order")
         else:
             ids = chain.from_iterable(map(store.ids, spans(store.samples, TEXT_ROWS)))
             for row, (ours, theirs) in enumerate(zip(ids, _texts(samples), strict=True)):

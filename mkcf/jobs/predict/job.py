@@ -27,7 +27,7 @@ from mkcf.jobs.predict.matching import match_arrays, match_features
 from mkcf.jobs.runtime import Runtime
 from mkcf.jobs.search.base import Site
 from mkcf.memory import Budget, format_size, peak_memory, release_freed_memory
-from mkcf.options import ReadOptions
+from mkcf.options import ReadOptions, Role
 from mkcf.prediction import Prediction
 from mkcf.progress import Reporter
 from mkcf.spans import spans
@@ -44,7 +44,7 @@ class _Voter:
     kernels: list[tuple[Recipe, float]]
     width: int
     least_memory: int
-    search: Callable[[Site], Iterator[Neighbors]]
+    search: Callable[[Site], Iterator[nearest.Batch]]
 
 
 @dataclass(frozen=True)
@@ -111,7 +111,7 @@ def _open_inputs(
 ) -> AbstractContextManager[Dataset]:
     """The store decides what the inputs mean."""
     if _is_precomputed(store):
-        role = "distance" if store.rankings[0].measure == "distance" else "kernel"
+        role: Role = "distance" if store.rankings[0].measure == "distance" else "kernel"
         return open_blocks(inputs, replace(read, role=role), budget, store.samples)
     if not all(view.kept for view in store.views):
         raise InputError(
@@ -166,10 +166,10 @@ def _canvass(store: Store, voter: _Voter, site: Site, spool: Spool, samples: int
     )
     top, batches = 0, voter.search(site)
     with site.reporter.stage(f"Finding neighbours in {ranking.source}", samples) as advance:
-        for lists in batches:
+        for lists, unseen in batches:
             ballots.neighbors[top:] = lists.indices
             ballots.says[top:] = voting.shares(voter.kernels, ranking, lists)
-            ballots.nearness[top:] = voting.nearness(ranking, lists, reach)
+            ballots.nearness[top:] = voting.nearness(ranking, lists, reach, unseen)
             top += len(lists.indices)
             advance(len(lists.indices))
     return ballots
@@ -199,7 +199,8 @@ def _count(
         near = sum(one.weight * one.nearness[rows] for one in ballots) / total if total else 1
         confidence[rows] = np.minimum(support * near, 1)
         heard = says.any(axis=1)
-        far, alone = far + np.count_nonzero(heard & (near < FAR)), alone + np.count_nonzero(~heard)
+        far += int(np.count_nonzero(heard & (near < FAR)))
+        alone += int(np.count_nonzero(~heard))
     if far:
         reporter.warn(
             f"{far} of {samples} samples lie far from all the old ones, and have a low confidence."

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +12,7 @@ from mkcf.catalog import Ranking
 from mkcf.core.neighbors import NONE, Found, Neighbors, lists_memory
 from mkcf.core.pairs import Panel, compare, tile_side
 from mkcf.core.scan import STRIP_ENTRIES, scan_tile, score_dtype
+from mkcf.core.voting import Floats, mean_over
 from mkcf.io import rows
 from mkcf.io.source import Block, Source
 from mkcf.io.store import Store
@@ -24,6 +26,11 @@ BATCH_ROWS = 1024
 PANEL_BYTES = 4 * MIB
 
 
+class Batch(NamedTuple):
+    lists: Neighbors
+    unseen: Floats | float = 0.0  # squared distance from the neighbours that the scores leave out
+
+
 def features_memory(new: Source, old: Source, width: int) -> int:
     """The least room for `among_features`."""
     return max(pass_memory(old), _reading_memory(new, old) + _thread_memory(new, old, width))
@@ -31,32 +38,39 @@ def features_memory(new: Source, old: Source, width: int) -> int:
 
 def among_features(
     new: Source, columns: NDArray[np.intp] | None, store: Store, view: int, dot: bool, site: Site
-) -> Iterator[Neighbors]:
+) -> Iterator[Batch]:
     """Exact neighbours, scored as the store's own were. The old points wait on disk."""
     embedding, source = Embedding.load(store, view), store.features(view)
     if dot:
         embedding = replace(embedding, center=None)
     old = SpooledPoints(source, embedding, site)
     panels = old.panels(slice(0, old.samples), 1, PANEL_BYTES)
+    heights = None
+    if embedding.axes is not None:
+        blocks = _batches(source, rows.least_memory(source), embedding)
+        heights = np.concatenate([_heights(embedding, block) for block in blocks])
     release_freed_memory()
 
-    def search(batch: Block) -> Neighbors:
-        lists = Neighbors.empty(batch.shape[0], site.width, np.float32)
-        with np.errstate(over="ignore", invalid="ignore"):  # too far for float32 is no neighbour
-            points = embedding.embed(batch if columns is None else batch[:, columns])
-            a = Panel(np.full(batch.shape[0], NONE, np.int32), points, lists, dot)
-            for span in panels:
-                samples = np.arange(span.start, span.stop, dtype=np.int32)
-                compare(a, Panel.closed(samples, old[span], dot))
+    @np.errstate(over="ignore", invalid="ignore")  # too far for float32 is no neighbour
+    def search(block: Block) -> Batch:
+        block = block if columns is None else block[:, columns]
+        lists = Neighbors.empty(block.shape[0], site.width, np.float32)
+        a = Panel(np.full(block.shape[0], NONE, np.int32), embedding.embed(block), lists, dot)
+        for span in panels:
+            samples = np.arange(span.start, span.stop, dtype=np.int32)
+            compare(a, Panel.closed(samples, old[span], dot))
         lists.indices[~np.isfinite(lists.scores)] = NONE
-        return lists._replace(scores=lists.scores.astype(np.float64) * embedding.unit**2)
+        lists = lists._replace(scores=lists.scores.astype(np.float64) * embedding.unit**2)
+        if heights is None:
+            return Batch(lists)
+        above = _heights(embedding, block) - mean_over(lists, heights)
+        return Batch(lists, np.maximum(above, 0) ** 2)
 
     spare = site.room - _reading_memory(new, source)
     threads = max(1, min(site.pool.threads, spare // _thread_memory(new, source, site.width)))
     spare -= threads * _thread_memory(new, source, site.width)
-    height = BATCH_ROWS if embedding.sparse else rows.DENSE_ENTRIES // embedding.features
-    batches = _batches(new, rows.least_memory(new) + max(0, spare), height)
-    return site.pool.map(search, batches, threads)
+    blocks = _batches(new, rows.least_memory(new) + max(0, spare), embedding)
+    return site.pool.map(search, blocks, threads)
 
 
 def scan_memory(new: Source, width: int) -> int:
@@ -65,31 +79,44 @@ def scan_memory(new: Source, width: int) -> int:
     return rows.least_memory(new) + scanning + lists_memory(BATCH_ROWS, width, np.float64)
 
 
-def in_block(new: Source, ranking: Ranking, site: Site) -> Iterator[Neighbors]:
+def in_block(new: Source, ranking: Ranking, site: Site) -> Iterator[Batch]:
     """The best entries in each row of a new x old matrix, which has no diagonal to pass over."""
     spare = site.room - scan_memory(new, site.width)
-    for batch in _batches(new, rows.least_memory(new) + spare, BATCH_ROWS):
-        height, old = batch.shape
+    for block in _batches(new, rows.least_memory(new) + spare):
+        height, old = block.shape
         lists = Neighbors.empty(height, site.width, score_dtype(new.dtype))
-        if isinstance(batch, csr_array):
-            entries = batch.tocoo()
+        if isinstance(block, csr_array):
+            entries = block.tocoo()
             # Numbered past the rows, no column is taken for a row's own.
             places = entries.row.astype(np.int32), entries.col.astype(np.int32) + height
             lists.merge(Found(*places, entries.data.astype(lists.scores.dtype) * ranking.sign))
             lists.indices[lists.indices != NONE] -= height
         else:
-            scan_tile(batch, ranking.sign, lists, 0, old)
-        yield lists
+            scan_tile(block, ranking.sign, lists, 0, old)
+        yield Batch(lists)
 
 
-def _batches(source: Source, memory: int, height: int) -> Iterator[Block]:
+def _heights(embedding: Embedding, block: Block) -> Floats:
+    """How far each row lies off the principal axes, where the search cannot see it."""
+    scaled = embedding.scale_dense(block)[0]
+    scaled -= embedding.center
+    along = scaled @ embedding.axes
+    squares = np.einsum("ij,ij->i", scaled, scaled) - np.einsum("ij,ij->i", along, along)
+    return np.asarray(np.sqrt(np.maximum(squares, 0)))
+
+
+def _batches(source: Source, memory: int, embedding: Embedding | None = None) -> Iterator[Block]:
+    """Few enough rows that their lists are small, and their points too if those are dense."""
+    height = BATCH_ROWS
+    if embedding and not embedding.sparse:
+        height = max(1, min(height, rows.DENSE_ENTRIES // embedding.features))
     for block in rows.row_blocks(source, memory):
-        for span in spans(block.shape[0], max(1, min(height, BATCH_ROWS))):
+        for span in spans(block.shape[0], height):
             yield block[span]
 
 
 def _reading_memory(new: Source, old: Source) -> int:
-    return rows.least_memory(new) + 8 * old.shape[-2] + 200 * new.shape[-1]
+    return rows.least_memory(new) + 24 * old.shape[-2] + 200 * new.shape[-1]
 
 
 def _thread_memory(new: Source, old: Source, width: int) -> int:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from plotly import graph_objects as go
 from plotly.subplots import make_subplots
+from scipy.cluster.hierarchy import leaves_list, linkage
 
 from mkcf.core.graph import Floats
 from mkcf.jobs.report.findings import MOST_SHOWN, Comparison, Map
@@ -116,25 +117,25 @@ def cluster_confidence(quantiles: Floats) -> go.Figure:
 
 def cluster_links(links: Floats) -> go.Figure:
     """Without the diagonal, which would drown the rest."""
-    between = np.where(np.eye(len(links), dtype=bool), np.nan, 100 * links)
+    apart = 1 - (links + links.T)[np.triu_indices(len(links), 1)] / 2
+    order = leaves_list(linkage(np.maximum(apart, 0), "average"))
+    between = np.where(np.eye(len(links), dtype=bool), np.nan, 100 * links)[order][:, order]
     cells = [[f"{share:.1f}" if share >= 0.05 else "" for share in row] for row in between]
     hover = "%{z:.2f}% of cluster %{y}'s edge weight leads to cluster %{x}"
-    figure = _matrix(
-        between, cells, hover, colorbar_ticksuffix="%", zmax=np.nanmax([*between.flat, 1])
-    )
-    return figure.update_xaxes(_cluster_axis(len(links), "to cluster"))
+    names = list(map(str, order))
+    figure = _matrix(between, names, names, cells, hover)
+    figure.update_traces(zmax=max(1, np.nanmax(between)))
+    return figure.update_xaxes(title="to cluster")
 
 
 def confusion(truth: Comparison) -> go.Figure:
-    counts, names = truth.counts, list(map(_text, truth.classes))
+    counts = truth.counts
     shares = 100 * counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
     cells = [[f"{count:,}" if count else "" for count in row] for row in counts.tolist()]
     hover = "%{customdata:,} samples of %{x}:<br>%{z:.1f}% of cluster %{y}"
-    figure = _matrix(shares, cells, hover, colorbar_ticksuffix="%", zmax=100)
-    # Two long names may be cut to the same text, so columns are numbered, and names are aliases.
-    aliases = {str(place): name for place, name in enumerate(names)}
-    figure.update_traces(x=list(aliases), customdata=counts.astype(np.int32))
-    return figure.update_xaxes(title="true class", type="category", labelalias=aliases)
+    figure = _matrix(shares, list(map(str, range(len(counts)))), truth.classes, cells, hover)
+    figure.update_traces(zmax=100, customdata=counts.astype(np.int32))
+    return figure.update_xaxes(title="true class")
 
 
 def kernels(weights: Mapping[str, float], agreements: Sequence[float]) -> go.Figure:
@@ -147,16 +148,16 @@ def kernels(weights: Mapping[str, float], agreements: Sequence[float]) -> go.Fig
         figure.add_trace(bars.update(texttemplate="%{x:.3f}", textangle=0), 1, column)
     ticks = {"tickvals": list(range(len(names))), "ticktext": list(map(_text, names))}
     _styled(figure, 80 + 24 * len(names)).update_xaxes(showgrid=True)
-    return figure.update_yaxes(ticks, autorange="reversed", showgrid=False)
+    return figure.update_yaxes(ticks, autorange="reversed", showgrid=False, ticklabelstandoff=6)
 
 
 def curves(columns: Columns, marked: float | None = None) -> go.Figure:
     """Each column against the first, on a scale of its own."""
     (across, x), *others = columns.items()
-    width = min(3, len(others))
+    width = 2 if len(others) == 4 else min(3, len(others))
     height = -(-len(others) // width)
     titles = [_text(name.replace("_", " ")) for name, _ in others]
-    spacing = {"horizontal_spacing": 0.09, "vertical_spacing": 0.36 / height}
+    spacing = {"horizontal_spacing": 0.09, "vertical_spacing": 0.46 / height}
     figure = make_subplots(height, width, subplot_titles=titles, **spacing)
     for place, (_, y) in enumerate(others):
         line = go.Scatter(
@@ -170,24 +171,35 @@ def curves(columns: Columns, marked: float | None = None) -> go.Figure:
     if marked is not None:
         figure.add_vline(marked, line={"color": GREY, "dash": "dot"})
     axis = {"title": _text(across), "dtick": 1 if max(x) - min(x) <= 10 else None}
-    return _styled(figure, 250 * height).update_xaxes(axis)
+    return _styled(figure, 270 * height).update_xaxes(axis)
 
 
-def _matrix(values: Floats, cells: list[list[str]], hover: str, **more: Any) -> go.Figure:
+def _matrix(
+    percentages: Floats, rows: list[str], columns: list[str], cells: list[list[str]], hover: str
+) -> go.Figure:
     heatmap = go.Heatmap(
-        z=values.astype(np.float32),
+        z=percentages.astype(np.float32),
+        x=list(map(str, range(len(columns)))),
+        y=list(map(str, range(len(rows)))),
         zmin=0,
         colorscale=SHADES,
-        colorbar={"thickness": 10, "outlinewidth": 0},
+        colorbar={"thickness": 10, "outlinewidth": 0, "ticksuffix": "%"},
         hovertemplate=hover + "<extra></extra>",
         hoverongaps=False,
-        **more,
     )
-    if max(values.shape) <= MOST_ANNOTATED:
+    if max(percentages.shape) <= MOST_ANNOTATED:
         heatmap.update(text=cells, texttemplate="%{text}", textfont_size=11, xgap=1, ygap=1)
-    height = int(np.clip(130 + 32 * len(values), 260, 720))
-    yaxis = _cluster_axis(len(values)) | {"autorange": "reversed", "showgrid": False}
-    return _styled(go.Figure(heatmap), height, yaxis=yaxis, plot_bgcolor=FAINT)
+    height = int(np.clip(130 + 32 * len(rows), 260, 960))
+    yaxis = _named_axis(rows) | {"title": "cluster", "autorange": "reversed", "showgrid": False}
+    axes = {"xaxis": _named_axis(columns), "yaxis": yaxis}
+    return _styled(go.Figure(heatmap), height, plot_bgcolor=FAINT, **axes)
+
+
+def _named_axis(names: list[str]) -> dict[str, Any]:
+    """Two long names may be cut to the same text, so places are numbered and names are aliases."""
+    aliases = {str(place): _text(name) for place, name in enumerate(names)}
+    axis = {"type": "category", "labelalias": aliases, "ticks": "", "ticklabelstandoff": 3}
+    return axis | {"dtick": -(-len(names) // 100), "tickfont_size": 12 if len(names) <= 40 else 8}
 
 
 def _names_on_map(places: Floats, groups: Sequence[Any], most: int) -> list[dict[str, Any]]:
@@ -204,8 +216,8 @@ def _names_on_map(places: Floats, groups: Sequence[Any], most: int) -> list[dict
     return annotations
 
 
-def _cluster_axis(count: int, title: str = "cluster") -> dict[str, Any]:
-    return {"title": title, "dtick": 1 if count <= 20 else None}
+def _cluster_axis(count: int) -> dict[str, Any]:
+    return {"title": "cluster", "dtick": 1 if count <= 20 else None}
 
 
 def _styled(figure: go.Figure, height: int, **layout: Any) -> go.Figure:

@@ -16,7 +16,7 @@ from mkcf.memory import MIB, format_size, release_freed_memory
 from mkcf.options import ReadOptions
 
 OPENING = "<!DOCTYPE html>\n<!-- written by mkcf report -->"
-PLOTTING = 32 * MIB  # the libraries, the figures and the page
+PLOTTING = 40 * MIB  # the libraries, and what the figures and the page take beyond the map
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from mkcf.jobs.fitted import Fitted
 from mkcf.jobs.report import figures
 from mkcf.jobs.report.findings import Findings
 from mkcf.progress import abridged
+from mkcf.spans import spans
 
 # Without the button that would send the figure to a web service.
 CONFIG = {"displaylogo": False, "modeBarButtons": [["toImage", "zoom2d", "pan2d", "resetScale2d"]]}
@@ -42,6 +43,7 @@ def render(
     environment.filters["count"] = "{:,}".format
     template = environment.from_string((files(__package__) / "page.html").read_text("utf-8"))
     sources = dict.fromkeys(store.rankings[recipe.ranking].source for recipe in fitted.recipes)
+    script = get_plotlyjs()
     return template.generate(
         name=name,
         run=run,
@@ -50,7 +52,7 @@ def render(
         sources=abridged(list(sources)),
         commands=[store.manifest["provenance"]["command"], run["command"]],
         color=figures.color,
-        plotly=get_plotlyjs(),
+        plotly=(script[part] for part in spans(len(script), 2**16)),  # never copied whole
         figures={
             key: figure.to_html(CONFIG, full_html=False, include_plotlyjs=False, div_id=key)
             for key, figure in drawn.items()
@@ -59,10 +61,10 @@ def render(
 
 
 def _telling_columns(trace: figures.Columns) -> figures.Columns:
-    """Less the time, and the terms that the method lacks."""
+    """Less the time, and whatever never changes."""
     kept = "iteration", "objective"
     return {
         name: values
         for name, values in trace.items()
-        if name in kept or (name != "seconds" and any(values))
+        if name in kept or (name != "seconds" and len(set(values)) > 1)
     }
