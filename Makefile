@@ -34,9 +34,10 @@ $(VENV)/has-lint: INSTALL := --group lint
 $(VENV)/has-bench: INSTALL := -e '.[bench,dask]'
 
 $(VENV)/has-%: pyproject.toml | $(VENV)/pyvenv.cfg
-	$(BIN)/pip install --quiet $(INSTALL)
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python $(INSTALL)
 	touch $@
 
+# uv installs the rest: pip takes many minutes to reconcile the S3 packages.
 $(VENV)/pyvenv.cfg:
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet 'pip>=25.1'
+	$(BIN)/pip install --quiet uv

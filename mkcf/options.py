@@ -10,7 +10,7 @@ from typing import Any, Literal, get_args
 from mkcf.errors import UsageError
 
 Role = Literal["kernel", "distance", "features"]
-Scale = Literal["none", "unit", "standard", "minmax", "tfidf", "counts"]
+Scale = Literal["none", "unit", "standard", "minmax", "tfidf", "counts", "sqrt"]
 Metric = Literal["cosine", "euclidean"]
 Preset = Literal["default", "paper"]
 Search = Literal["exact", "approx"]

@@ -55,21 +55,24 @@ def symmetric_pattern(neighbors: Indices, width: int) -> Pattern:
 def sparse_kernel(
     pattern: Pattern, neighbors: Indices, width: int, weigh: Callable[[slice], NDArray[np.float64]]
 ) -> SparseKernel:
-    """Eq. 1-3, where `weigh(rows)` gives kappa for those rows' first `width` neighbours.
-
-    A neighbour whose kappa is not positive gets no edge.
-    """
+    """Eq. 1-3, where `weigh(rows)` gives kappa for those rows' first `width` neighbours."""
     samples = len(neighbors)
     data, degree = np.zeros(len(pattern.indices), np.float32), np.zeros(samples)
     cursors = pattern.indptr[:-1].copy()
     for rows in spans(samples, max(1, BLOCK_ENTRIES // width)):
-        kappa = np.where(neighbors[rows, :width] == NONE, 0.0, np.maximum(weigh(rows), 0.0))
-        for norm in (np.max, np.sum):  # by the largest first, so that the sum cannot overflow
-            divisor = norm(kappa, axis=1, keepdims=True)
-            kappa /= np.where(divisor > 0, divisor, 1)
-        _symmetrize(*pattern, neighbors, rows.start, kappa, cursors, data, degree)
+        S = row_shares(weigh(rows), neighbors[rows, :width])
+        _symmetrize(*pattern, neighbors, rows.start, S, cursors, data, degree)
     _normalize(*pattern, np.where(degree > 0, degree, np.inf) ** -0.5, data)
     return SparseKernel(*pattern, data, degree.astype(np.float32))
+
+
+def row_shares(kappa: NDArray[np.float64], neighbors: Indices) -> NDArray[np.float64]:
+    """Eq. 1. A neighbour whose kappa is not positive gets no share."""
+    shares = np.where(neighbors == NONE, 0.0, np.maximum(kappa, 0.0))
+    for norm in (np.max, np.sum):  # by the largest first, so that the sum cannot overflow
+        divisor = norm(shares, axis=1, keepdims=True)
+        shares /= np.where(divisor > 0, divisor, 1)
+    return shares
 
 
 @compiled

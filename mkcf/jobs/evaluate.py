@@ -23,12 +23,15 @@ def evaluate(
     if labels == truth == "-":
         raise UsageError("Only one of LABELS and TRUTH can come from standard input.")
     found = read_labels(_table_of(labels), ReadOptions())
-    true = read_labels(_table_of(truth), options, column)
-    if options.id_column == "none":
-        true = replace(true, ids=None)
+    true = read_truth(truth, options, column)
     for note in (*found.notes, *true.notes):
         reporter.note(note)
     return scores(*pair(found, true, reporter))
+
+
+def read_truth(truth: str, options: ReadOptions, column: str | None) -> Labels:
+    true = read_labels(_table_of(truth), options, column)
+    return replace(true, ids=None) if options.id_column == "none" else true
 
 
 def pair(found: Labels, true: Labels, reporter: Reporter) -> tuple[NDArray[Any], NDArray[Any]]:
