@@ -1,9 +1,13 @@
-"""Run a command, and measure the time and peak memory of its whole process."""
+"""Run a command, measure the time and peak memory of its whole process, and report."""
 
 import subprocess
 import sys
 import tempfile
 from dataclasses import dataclass
+
+import numpy as np
+
+from mkcf.core.metrics import scores
 
 MKCF = (sys.executable, "-m", "mkcf")
 
@@ -38,3 +42,14 @@ def measure(*command, check=True, **options):
     if check and int(code):
         raise RuntimeError(f"{command} ended with status {code}:\n{done.stderr}")
     return Run(int(code), done.stdout, done.stderr, float(seconds), float(peak))
+
+
+def accuracy(result, truth):
+    labels = np.loadtxt(result / "labels.tsv", int, skiprows=1, usecols=1)
+    return scores(labels, truth)["acc"]
+
+
+def table_row(*cells, header=False):
+    """One line of a Markdown table, printed at once so that a long run shows its progress."""
+    rule = "\n|" + "---|" * len(cells) if header else ""
+    print(f"| {' | '.join(map(str, cells))} |{rule}", flush=True)

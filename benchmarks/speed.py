@@ -1,0 +1,157 @@
+"""Each stage beside its fastest peer and its physical floor, in the same run.
+
+python -m benchmarks.speed [STAGE...]
+"""
+
+import json
+import os
+import sys
+from dataclasses import dataclass
+
+import numpy as np
+import zarr
+from scipy.sparse import save_npz
+
+from benchmarks.contenders import REPEATS
+from benchmarks.datasets import load
+from benchmarks.inputs import mnist, scratch, write_kernels
+from benchmarks.process import MKCF, measure, table_row
+
+ALL_FEATURES = "--scale", "unit"  # as the peers search: no principal components
+
+
+@dataclass(frozen=True)
+class Timing:
+    seconds: list[float]
+    peak_mib: float
+
+    @property
+    def median(self):
+        return np.median(self.seconds)
+
+    def __str__(self):
+        spread = f"{min(self.seconds):.3g}-{max(self.seconds):.3g}"
+        return f"{self.median:.3g} s ({spread}), {self.peak_mib:.0f} MiB"
+
+
+def processes(*commands):
+    """The commands' summed time, once their code is compiled and their input is in the cache."""
+    os.sync()
+    runs = [[measure(*command) for command in commands] for _ in range(REPEATS + 1)][1:]
+    peak = max(run.peak_mib for each in runs for run in each)
+    return Timing([sum(run.seconds for run in each) for each in runs], peak)
+
+
+def contender(name, path):
+    os.sync()
+    command = sys.executable, "-m", "benchmarks.contenders", name, path
+    if (first := measure(*command)).stdout:
+        return Timing(json.loads(first.stdout), first.peak_mib)
+    runs = [first, *(measure(*command) for _ in range(REPEATS - 1))]
+    return Timing([run.seconds for run in runs], max(run.peak_mib for run in runs))
+
+
+def build(source, *options):
+    return *MKCF, "build-kernels", source, "-o", source.with_name("store"), "--force", *options
+
+
+def cluster(source, *options):
+    store, result = source.with_name("store"), source.with_name("result")
+    return *MKCF, "cluster", store, "-k", 10, "-o", result, *options
+
+
+def compare(stage, ours, *others):
+    for name, theirs in others:
+        table_row(stage, ours, name, theirs, f"{theirs.median / ours.median:.2f}")
+
+
+def saved_digits(folder, samples=None):
+    np.save(folder / "X.npy", mnist()[0][:samples])
+    return folder / "X.npy"
+
+
+def dense_zarr(folder):
+    write_kernels(source := folder / "K.zarr", 20_000, (100, 20_000), ("linear", "poly"))
+    reading = "only reading it", contender("read_zarr", source)
+    compare("3.2 GB of Zarr", processes(build(source)), reading)
+
+
+def dense_hdf5(folder):
+    write_kernels(source := folder / "K.h5", 20_000, None)
+    compare(
+        "6.4 GB of HDF5",
+        processes(build(source)),
+        ("`argpartition`", contender("argpartition_hdf5", source)),
+        ("only reading it", contender("read_hdf5", source)),
+    )
+
+
+def exact(folder):
+    source = saved_digits(folder, 30_000)
+    compare(
+        "exact, 30,000 x 784",
+        processes(build(source, *ALL_FEATURES)),
+        ("faiss flat*", contender("faiss_flat", source)),
+        ("half the Gram product*", contender("half_gram", source)),
+    )
+
+
+def sparse(folder):
+    save_npz(source := folder / "X.npz", load("tdt2")[0][0], compressed=False)
+    peer = "scikit-learn*", contender("sklearn_brute", source)
+    compare("exact, TDT2*", contender("mkcf_exact", source), peer)
+
+
+def approximate(folder):
+    peer = "pynndescent*", contender("pynndescent", source := saved_digits(folder))
+    ours = contender("mkcf_approx", source)
+    recall = zarr.open_group(folder / "in-process", mode="r").attrs["mkcf"]["rankings"][0]["recall"]
+    compare(f"approximate, MNIST, recall {recall:.3f}*", ours, peer)
+
+
+def iteration(folder):
+    measure(*build(source := saved_digits(folder), "--preset", "paper", "--search", "approx"))
+    run = measure(*cluster(source, "--max-iter", 20))
+    trace = np.genfromtxt(folder / "result/trace.tsv", names=True)
+    ours = Timing(np.diff(trace["seconds"]).tolist(), run.peak_mib)
+    peer = "plain SciPy*", contender("scipy_iteration", folder / "store")
+    compare("one SMKCF iteration*", ours, peer)
+
+
+def clustering(folder):
+    measure(*build(source := saved_digits(folder)))
+    lists = zarr.open_array(folder / "store/rankings/0/indices", mode="r")[:, :10]
+    np.save(graph := folder / "neighbors.npy", lists)
+    compare(
+        "`cluster`, MNIST",
+        processes(cluster(source)),
+        ("spectral (amg)", contender("spectral", graph)),
+        ("Leiden", contender("leiden", graph)),
+    )
+
+
+def pipeline(folder):
+    source = saved_digits(folder)
+    ours = processes(build(source, "--search", "approx"), cluster(source))
+    peer = "pynndescent, Leiden*", contender("pynndescent_leiden", source)
+    compare("MNIST to labels", ours, peer)
+
+
+def start_up(folder):
+    source = saved_digits(folder, 1000)
+    table_row("`--help`", processes((*MKCF, "--help")), "", "", "")
+    table_row("`build-kernels`, 1,000 digits", processes(build(source)), "", "", "")
+    table_row("`cluster`, 1,000 digits", processes(cluster(source)), "", "", "")
+
+
+STAGES = (
+    *(dense_zarr, dense_hdf5, exact, sparse, approximate),
+    *(iteration, clustering, pipeline, start_up),
+)
+
+if __name__ == "__main__":
+    table_row("stage", "mkcf", "beside", "its time", "times as fast", header=True)
+    for stage in STAGES:
+        if stage.__name__ in sys.argv or len(sys.argv) == 1:
+            with scratch(7) as temporary:
+                stage(temporary)
