@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import h5py
+import numcodecs
 import numpy as np
 from numpy.typing import NDArray
 
@@ -165,8 +166,8 @@ class Hdf5Array(Array):
     def _inflated(self, offset: int, size: int) -> NDArray[Any]:
         chunk = np.empty(self.chunk_bytes, np.uint8)
         inflate_into(self._file.pieces(offset, size), chunk)
-        if _SHUFFLE in self._codes:  # all the first bytes, then all the second bytes, ...
-            chunk = np.stack(tuple(chunk.reshape(self.dtype.itemsize, -1)), axis=1)
+        if _SHUFFLE in self._codes:
+            chunk = numcodecs.Shuffle(self.dtype.itemsize).decode(chunk, np.empty_like(chunk))
         return chunk.view(self.dtype)
 
     def read_cost(self, entries: int) -> int:
