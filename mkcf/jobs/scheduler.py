@@ -56,7 +56,7 @@ class Scheduler:
             self._runtime.reporter.note("Waiting for a Dask worker to join")
         arguments = self._order, number, opener, parts.search.index, token
         shared = client.submit(worker.Assignment, *arguments, key=f"mkcf-search-{token}")
-        waiting, running = iter(missing), distributed.as_completed()
+        waiting, running = iter(missing), distributed.as_completed(loop=client.loop)
 
         def submit() -> None:
             # Few at a time: what is found waits in the workers' memory until it is fetched.
@@ -84,7 +84,8 @@ class Scheduler:
                 n_workers=self._runtime.pool.threads,
                 threads_per_worker=1,
                 host="127.0.0.1",
-                dashboard_address=None,
+                dashboard_address="127.0.0.1:0",
+                scheduler_kwargs={"dashboard": False},
                 memory_limit=0,
                 silence_logs=logging.CRITICAL,
             )

@@ -9,6 +9,6 @@ from tests.helpers import write_zarr
 def large(tmp_path_factory):
     """Features whose exact search has many parts and takes a moment, and their plain store."""
     folder = tmp_path_factory.mktemp("large")
-    X = np.random.default_rng(0).integers(4, size=(10_000, 400), dtype=np.uint8)
+    X = np.random.default_rng(0).integers(4, size=(20_000, 40), dtype=np.uint8)
     source = write_zarr(folder / "data.zarr", X=X)
     return source, mkcf.build_kernels(source, folder / "plain.zarr")

@@ -1,5 +1,7 @@
 """Real builds, caught at a chosen point."""
 
+import os
+import signal
 import subprocess
 import time
 from pathlib import Path
@@ -7,9 +9,13 @@ from pathlib import Path
 from benchmarks.process import MKCF
 
 
-def start(*arguments, **options):
+def start(*arguments):
+    def prepare():
+        os.nice(5)  # so that the test, when it wakes, runs first
+        signal.signal(signal.SIGINT, signal.SIG_DFL)  # a shell's background jobs ignore Ctrl-C
+
     command = [*MKCF, *map(str, arguments)]
-    return subprocess.Popen(command, stderr=subprocess.PIPE, text=True, **options)
+    return subprocess.Popen(command, stderr=subprocess.PIPE, text=True, preexec_fn=prepare)
 
 
 def finished_parts():

@@ -33,9 +33,7 @@ POINTS = {
 )
 def test_a_killed_build_goes_on_from_its_parts(large, point, how, code):
     source, plain = large
-    # A shell starts background jobs, and so perhaps these tests, with Ctrl-C ignored.
-    listen = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)  # noqa: E731
-    with start("build-kernels", source, "--threads", 2, preexec_fn=listen) as build:
+    with start("build-kernels", source, "--threads", 2) as build:
         wait_until(POINTS[point], build)
         build.send_signal(how)
         assert "Traceback" not in build.stderr.read()
