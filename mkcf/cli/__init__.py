@@ -1,5 +1,7 @@
 """The command line. A command imports its job only when it runs, so that --help is quick."""
 
+import atexit
+import gc
 import signal
 import sys
 from typing import Annotated
@@ -51,6 +53,8 @@ def _root(
 
 def main() -> None:
     tune_allocator()
+    gc.set_threshold(30_000)  # the imports make many objects, and no garbage
+    atexit.register(gc.freeze)  # nor need the exit look through them
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # unwind, as on Ctrl-C
     arguments = [word for word in sys.argv[1:] if word != "--debug"]
     try:

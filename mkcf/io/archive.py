@@ -141,7 +141,8 @@ def _attributes(path: Path) -> Manifest:
 def _layout(array: Any) -> Manifest:
     dtype = np.dtype(array.dtype)
     name = dtype.name if dtype.kind in "biuf" else "string"
-    return {"shape": list(array.shape), "dtype": name, "rows": array.chunks[0]}
+    rows = max(1, min(array.chunks[0], array.shape[0]))
+    return {"shape": list(array.shape), "dtype": name, "rows": rows}
 
 
 def _checksum(manifest: Manifest) -> int:

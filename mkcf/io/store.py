@@ -219,9 +219,6 @@ class StoreWriter(ArchiveWriter):
                 indices = self.create(f"{name}/indices", (source.stored,), np.int32)
             first = int(indptr[top])
             indptr[top + 1 : top + 1 + block.shape[0]] = first + block.indptr[1:].astype(np.int64)
-            if first + block.nnz > data.shape[0]:  # a symmetric file stores half its entries
-                for array in (data, indices):
-                    array.resize(first + block.nnz)
             data[first : first + block.nnz] = block.data
             indices[first : first + block.nnz] = block.indices
             top += block.shape[0]
