@@ -15,6 +15,7 @@ from mkcf.core.kernels import SparseKernel
 Floats = NDArray[np.float64]
 
 LANES = 16  # columns summed at once, in vector registers
+AHEAD = 32  # entries; the rows that they point at are scattered, so each is fetched early
 
 
 def multiply_rows(kernel: SparseKernel, dense: Floats, rows: slice, out: Floats) -> Floats:
@@ -59,28 +60,36 @@ def _combine(typing_context, indices, data, dense, out, first, last, row, column
             vector = builder.insert_element(vector, scalar, int32(0))
             return builder.shuffle_vector(vector, vector, ir.VectorType(int32, LANES)(None))
 
-        def lanes_of(matrix: Any, row: Any) -> Any:
-            start = builder.gep(matrix.data, [builder.add(builder.mul(row, width), column)])
-            return builder.bitcast(start, floats.as_pointer())
-
-        def masked(action: str, result: Any, *operands: Any) -> Any:
+        def call(name: str, result: Any, *operands: Any) -> Any:
             kind = ir.FunctionType(result, [operand.type for operand in operands])
-            name = f"llvm.masked.{action}.v{LANES}f64.p0"
-            return builder.call(
-                cgutils.get_or_insert_function(builder.module, kind, name), operands
-            )
+            function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.p0")
+            return builder.call(function, operands)
+
+        def lanes_of(matrix: Any, row: Any, lane: int = 0) -> Any:
+            start = builder.add(builder.mul(row, width), builder.add(column, int64(lane)))
+            return builder.bitcast(builder.gep(matrix.data, [start]), floats.as_pointer())
+
+        def neighbor(entry: Any) -> Any:
+            return builder.sext(builder.load(builder.gep(indices.data, [entry])), int64)
+
+        def prefetch(entry: Any) -> None:
+            soon = builder.add(entry, int64(AHEAD))
+            soon = builder.select(builder.icmp_signed("<", soon, indices.nitems), soon, entry)
+            for lane in (0, 8):  # two cache lines
+                address = builder.bitcast(lanes_of(dense, neighbor(soon), lane), cgutils.voidptr_t)
+                call("prefetch", ir.VoidType(), address, int32(0), int32(3), int32(1))
 
         numbers = ir.VectorType(int64, LANES)(list(range(LANES)))
-        exists = builder.icmp_signed("<", numbers, repeated(builder.sub(width, column)))
+        mask = alignment, builder.icmp_signed("<", numbers, repeated(builder.sub(width, column)))
         total = cgutils.alloca_once_value(builder, floats(None))
         with cgutils.for_range(builder, last, first) as loop:
-            other = builder.sext(builder.load(builder.gep(indices.data, [loop.index])), int64)
-            weight = builder.fpext(
-                builder.load(builder.gep(data.data, [loop.index])), floats.element
-            )
-            values = masked("load", floats, lanes_of(dense, other), alignment, exists, floats(None))
-            term = builder.fmul(repeated(weight), values)
+            prefetch(loop.index)
+            source = lanes_of(dense, neighbor(loop.index))
+            values = call(f"masked.load.v{LANES}f64", floats, source, *mask, floats(None))
+            weight = builder.load(builder.gep(data.data, [loop.index]))
+            term = builder.fmul(repeated(builder.fpext(weight, floats.element)), values)
             builder.store(builder.fadd(builder.load(total), term), total)
-        masked("store", ir.VoidType(), builder.load(total), lanes_of(out, row), alignment, exists)
+        target = lanes_of(out, row)
+        call(f"masked.store.v{LANES}f64", ir.VoidType(), builder.load(total), target, *mask)
 
     return types.void(indices, data, dense, out, first, last, row, column), generate
