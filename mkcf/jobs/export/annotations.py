@@ -55,7 +55,7 @@ def _check_names(fitted: Fitted, into: Path, reporter: Reporter) -> bool:
         remedy = "Give the file that was clustered, or leave out --into."
         if samples.size != store.samples:
             raise InputError(
-                f"{into} has {samples.size} samples, but {fitted.name} has {store.samples}. {remedy}"
+                f"{into} has {samples.size} samples but {fitted.name} has {store.samples}. {remedy}"
             )
         if "ids" not in store:
             reporter.note(f"{fitted.name} has no ids, so rows are paired in order")
