@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mkcf.catalog import Ranking, Recipe
+from mkcf.core.kernels import row_shares
 from mkcf.core.neighbors import NONE, Indices, Neighbors
 from mkcf.core.weighting import weigh
 
@@ -30,9 +31,8 @@ def shares(kernels: Iterable[tuple[Recipe, float]], ranking: Ranking, lists: Nei
     """Each neighbour's say: the rows of Eq. 1 for one ranking's kernels, weighted and summed."""
     total = np.zeros(lists.indices.shape)
     for recipe, weight in kernels:
-        kappa = np.maximum(weigh(recipe, ranking, lists, slice(None)), 0)
-        kappa[(lists.indices[:, : recipe.width] == NONE) | ~np.isfinite(kappa)] = 0
-        total[:, : recipe.width] += weight * _ratio(kappa, kappa.sum(axis=1, keepdims=True), 0)
+        kappa = weigh(recipe, ranking, lists, slice(None))
+        total[:, : recipe.width] += weight * row_shares(kappa, lists.indices[:, : recipe.width])
     return total
 
 

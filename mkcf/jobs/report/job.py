@@ -1,14 +1,14 @@
 """The report: from a result or a sweep, through its findings, to one page."""
 
-import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from mkcf.errors import InputError, missing_extra
 from mkcf.io import publish, results
-from mkcf.io.labels import Labels, read_labels
 from mkcf.io.ownership import require_apart, starts_with
-from mkcf.io.results import ResultFolder
+from mkcf.jobs.evaluate import read_truth
 from mkcf.jobs.fitted import Fitted, is_sweep
 from mkcf.jobs.report import findings
 from mkcf.jobs.runtime import Runtime
@@ -19,17 +19,10 @@ OPENING = "<!DOCTYPE html>\n<!-- written by mkcf report -->"
 PLOTTING = 40 * MIB  # the libraries, and what the figures and the page take beyond the map
 
 
-@dataclass(frozen=True)
-class Truth:
+class Truth(NamedTuple):
     location: str
     read: ReadOptions
     column: str | None
-
-    def labels(self) -> Labels:
-        path = Path(self.location)
-        table = path / "labels.tsv" if results.is_result(path) else self.location
-        true = read_labels(table, self.read, self.column)
-        return replace(true, ids=None) if self.read.id_column == "none" else true
 
 
 def report(
@@ -41,7 +34,7 @@ def report(
     reporter = runtime.reporter
     if is_sweep(source):
         source = _suggested_result(source)
-        reporter.note(f"Showing {source}, the sweep's first suggestion")
+        reporter.note(f"Showing {source}, the most stable of the sweep's suggestions")
     fitted, parent = Fitted(source, store), source.resolve().parent
     trace = _read_columns(source / "trace.tsv")
     sweep = _read_columns(parent / "sweep.tsv") if is_sweep(parent) else None
@@ -49,7 +42,9 @@ def report(
     with publish.writing(output):
         require_apart(output, [truth and truth.location])
         publish.require_vacant(output, lambda path: starts_with(path, OPENING), "mkcf report")
-        found = findings.find(fitted, truth.labels if truth else None, output, runtime)
+        found = findings.find(
+            fitted, partial(read_truth, *truth) if truth else None, output, runtime
+        )
     release_freed_memory()
     with (
         publish.new_file(output) as staged,
@@ -62,11 +57,11 @@ def report(
 
 def _suggested_result(folder: Path) -> Path:
     table = _read_columns(folder / "sweep.tsv")
-    ranks = dict(zip(table["clusters"], table["suggested"], strict=True))
-    members = sorted(filter(results.is_result, folder.iterdir()))
-    if not members:
-        raise InputError(f"{folder} has a sweep.tsv but no result. {results.REMEDY}")
-    return min(members, key=lambda one: ranks.get(ResultFolder(one).run["clusters"]) or math.inf)
+    rows = zip(table["suggested"], table["stability"], table["clusters"], strict=True)
+    best = max((bool(suggested), stability, clusters) for suggested, stability, clusters in rows)[2]
+    for member in folder.glob(f"*-k{best:.0f}"):
+        return member
+    raise InputError(f"{folder} lacks its result for {best:.0f} clusters. Name one that it has.")
 
 
 def _read_columns(path: Path) -> dict[str, list[float]]:

@@ -1,0 +1,16 @@
+#!/bin/sh
+# A table goes in through a pipe, and the labels come out through another.
+set -eu
+
+# Three groups of 100 points in the plane.
+awk 'BEGIN {
+    print "id,x,y"
+    for (i = 0; i < 300; i++) print "p" i "," i % 3 * 5 + rand() "," i % 3 % 2 * 5 + rand()
+}' | mkcf build-kernels - --force --quiet
+
+echo "Samples in each cluster:"
+mkcf cluster -k 3 -o - --quiet | tail -n +2 | cut -f2 | sort | uniq -c
+
+echo "New points, with the columns in another order. The second is far from every group:"
+mkcf cluster -k 3 --quiet
+printf 'id,y,x\nnear,5.5,5.5\nfar,90,-40\n' | mkcf predict smkcf-k3 - --quiet
