@@ -19,7 +19,7 @@ from scipy.sparse import issparse, save_npz
 
 import mkcf
 from benchmarks.datasets import load
-from benchmarks.process import MKCF, measure
+from benchmarks.process import MKCF, measure, table_row
 from mkcf.core.metrics import scores
 
 # Table 3's alpha, beta and lambda, then the ACC of Table 4 with its standard deviation.
@@ -34,7 +34,7 @@ PUBLISHED = {
 }
 DENSE = tuple(PUBLISHED)[:6]
 METRICS = ("acc", "ari", "nmi_max", "purity")
-FIGURE = Path(__file__).parents[1] / "docs" / "asnmf-convergence.png"
+FIGURE = Path(__file__).parents[1] / "docs" / "images" / "asnmf-convergence.png"
 
 
 @cache
@@ -63,14 +63,11 @@ def over_seeds(name, seeds, metric="acc", **options):
 
 
 def row(*cells):
-    texts = (f"{cell:.3f}" if isinstance(cell, float) else str(cell) for cell in cells)
-    print("|", " | ".join(texts), "|", flush=True)
+    table_row(*(f"{cell:.3f}" if isinstance(cell, float) else cell for cell in cells))
 
 
 def header(*cells):
-    print()
-    row(*cells)
-    print("|---" * len(cells) + "|")
+    table_row(*cells, header=True)
 
 
 def compare(variants, sets, seeds):
@@ -199,7 +196,7 @@ def main():
         os.environ["MKCF_DATA"] = str(Path(os.environ["MKCF_DATA"]).resolve())
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
         for name in chosen:
-            print(f"\n## {name}")
+            print(f"\n## {name}\n")
             experiments[name](**arguments)
 
 
