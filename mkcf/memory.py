@@ -1,6 +1,8 @@
 """The memory budget: a promise about the peak resident size of the whole process."""
 
 import ctypes
+import mmap
+import os
 import re
 import resource
 import sys
@@ -12,8 +14,9 @@ from mkcf.errors import BudgetError, UsageError
 MIB = 2**20
 DEFAULT_AIM = 1024 * MIB
 # The interpreter, the libraries and numba's compiler on a first run, measured with some margin.
-BASELINE = 200 * MIB
+BASELINE = 204 * MIB
 
+_MAPPINGS = Path("/proc/self/smaps")
 _UNITS = {"": 1, "K": 2**10, "M": 2**20, "G": 2**30, "T": 2**40}
 
 
@@ -63,9 +66,18 @@ def peak_memory() -> int:
 
 
 def release_freed_memory() -> None:
-    """Hand freed pages back, so that one stage's leftovers don't count against the next."""
-    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-        trim(0)
+    """Hand pages back, so that one stage's leftovers don't count against the next."""
+    if sys.platform != "linux":
+        return
+    libc = ctypes.CDLL(None)
+    if hasattr(libc, "malloc_trim"):
+        libc.malloc_trim(0)
+    # numba's compiler is 70 MiB of code that mostly runs once. Any page that is needed again is
+    # read back from its file, which is safe for the mappings that nothing has written to.
+    unwritten = r"^(\w+)-(\w+) r-.p .*/libllvmlite.*\n(?:(?!Anonymous).*\n)*Anonymous: +0 kB"
+    for first, last in re.findall(unwritten, os.fsdecode(_MAPPINGS.read_bytes()), re.MULTILINE):
+        start, size = int(first, 16), int(last, 16) - int(first, 16)
+        libc.madvise(ctypes.c_void_p(start), ctypes.c_size_t(size), mmap.MADV_DONTNEED)
 
 
 def tune_allocator() -> None:

@@ -13,7 +13,7 @@ import zarr
 
 from mkcf.core.jit import on_first_compilation
 from mkcf.core.parallel import Pool
-from mkcf.memory import Budget
+from mkcf.memory import Budget, release_freed_memory
 from mkcf.options import require_at_least
 from mkcf.progress import SILENT, Reporter
 from mkcf.version import __version__
@@ -32,6 +32,7 @@ def start(
 ) -> Iterator[Runtime]:
     require_at_least("--threads", threads, 1)
     budget = Budget.of(max_memory)
+    release_freed_memory()
     listener = reporter or SILENT
     message = "Compiling the inner loops. This takes some seconds, on the first run only."
     with on_first_compilation(lambda: listener.note(message)), Pool(threads or _cores()) as pool:

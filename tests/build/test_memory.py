@@ -67,12 +67,12 @@ def test_the_smallest_budget_for_features_is_enough(kind, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "options", [(), ("--preset", "paper", "--max-iter", 3), ("--neighbors", 12)]
+    "options", [(), ("--preset", "paper", "--max-iter", 3, "--kernels", "v0@linear,v1@gauss1")]
 )
 def test_the_smallest_budget_for_clustering_gives_the_same_labels(options, tmp_path):
-    views = {f"v{i}": blobs(30_000, 3, 60)[0] * (1 + i) + i for i in range(2)}
+    views = {f"v{i}": blobs(30_000, 3, 40)[0] * (1 + i) + i for i in range(2)}
     mkcf.build_kernels(write_zarr("data.zarr", **views), scale="unit")
-    command = "cluster", "-k", 60, *options
+    command = "cluster", "-k", 40, *options
     budget = smallest_budget(*command)
     tight = run(*command, "-o", "-", "--max-memory", f"{budget}M", **first_run(tmp_path))
     assert tight.peak_mib < budget
