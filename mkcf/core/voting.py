@@ -26,6 +26,13 @@ class Reach(NamedTuple):
         last = lists.scores[np.arange(len(filled)), filled - 1]
         return cls(np.where(filled > 0, last, lists.diagonal), lists.diagonal)
 
+    def widen(self, ranking: Ranking) -> None:
+        """To the median at least, since among its duplicates a sample has no reach at all."""
+        rounding = 1e-6 * (ranking.mean_sqeuclidean or 0)
+        gaps = self.own - self.last
+        usual = np.median(wide) if len(wide := gaps[gaps > rounding]) else rounding
+        np.minimum(self.last, self.own - usual, out=self.last, where=gaps >= -rounding)
+
 
 def shares(kernels: Iterable[tuple[Recipe, float]], ranking: Ranking, lists: Neighbors) -> Floats:
     """Each neighbour's say: the rows of Eq. 1 for one ranking's kernels, weighted and summed."""

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from mkcf.core.kernels import SparseKernel
 from mkcf.errors import InputError
 from mkcf.io import results
+from mkcf.io.ownership import starts_with
 from mkcf.io.results import ResultFolder
 from mkcf.io.spool import Spool
 from mkcf.io.store import Store, read_recipe
@@ -89,7 +90,7 @@ class Fitted:
 
 
 def is_sweep(path: Path) -> bool:
-    return (path / "sweep.tsv").is_file() and not results.is_result(path)
+    return starts_with(path / "sweep.tsv", "clusters\tstability") and not results.is_result(path)
 
 
 def _refuse_sweep(path: Path) -> None:

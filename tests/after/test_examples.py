@@ -28,3 +28,11 @@ def test_an_example_runs(name, needs, expected):
         large.unlink()
     assert done.returncode == 0, done.stderr
     assert re.search(expected, done.stdout), done.stdout
+
+
+def test_the_python_in_the_manual_runs(capsys):
+    pytest.importorskip("sklearn")
+    page, names = (EXAMPLES.parent / "docs/python.md").read_text("utf-8"), {}
+    exec("\n".join(re.findall(r"^```python\n(.*?)^```", page, re.M | re.S)), names)
+    assert "1 of 1 samples lie far" in capsys.readouterr().out
+    assert list(names["new_labels"][:3]) == list(names["labels"][2:5])

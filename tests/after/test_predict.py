@@ -177,6 +177,13 @@ def test_a_sample_far_from_everything_has_a_low_confidence(role, preset):
     assert confidence[-4:].max() < 0.05
 
 
+@pytest.mark.parametrize("features", [8, 300])
+def test_a_sample_beside_many_duplicates_is_not_far(features):
+    points = blobs(200, features)[0]
+    result = fit(np.vstack([points, np.tile(points[0], (40, 1))]))
+    assert mkcf.predict(result, points[0] + [[0], [1e-3]]).confidence.min() > 0.9
+
+
 def test_the_command_prints_or_writes_a_table_of_labels():
     names = [f"gene{j}" for j in range(8)]
     fit(write_csv("old.csv", POINTS[:OLD], names))

@@ -122,7 +122,9 @@ def test_a_sweep_and_each_of_its_results_show_the_sweep(visit):
         page = visit(mkcf.report(source))
         assert drawn(page) == FIGURES | {"sweep"}
         assert page.locator("dd").nth(1).inner_text() == clusters
-    with pytest.raises(mkcf.InputError, match="is a sweep. Name one of the results"):
+    mkcf.cluster("kernels.zarr", 5, "sweep/stranger")
+    assert 'id="sweep"' not in mkcf.report("sweep/stranger").read_text("utf-8")
+    with pytest.raises(mkcf.InputError, match="is a sweep"):
         mkcf.predict("sweep", blobs()[0])
 
 

@@ -23,7 +23,7 @@ from mkcf.io.store import Store
 from mkcf.jobs.cluster import scratch_folder
 from mkcf.jobs.fitted import Fitted
 from mkcf.jobs.predict import nearest
-from mkcf.jobs.predict.matching import match_arrays, match_features
+from mkcf.jobs.predict.matching import match_arrays, match_features, require_old_order
 from mkcf.jobs.runtime import Runtime
 from mkcf.jobs.search.base import Site
 from mkcf.memory import Budget, format_size, peak_memory, release_freed_memory
@@ -137,6 +137,7 @@ def _voter(
 ) -> _Voter:
     ranking, width = store.rankings[number], max(recipe.width for recipe, _ in kernels)
     if _is_precomputed(store):
+        require_old_order(new, store)
         least = nearest.scan_memory(new.source, width)
         return _Voter(number, kernels, width, least, partial(nearest.in_block, new.source, ranking))
     view = [view.name for view in store.views].index(ranking.source)
@@ -150,7 +151,7 @@ def _room(fitted: Fitted, dataset: Dataset, voters: Sequence[_Voter], budget: Bu
     """What a search may use. Refuses a prediction that cannot fit."""
     widest = max(voter.width for voter in voters)
     held = dataset.held + 16 * fitted.samples + 8 * lists_memory(nearest.BATCH_ROWS, widest)
-    counting = 8 * dataset.samples + 64 * VOTE_ENTRIES
+    counting = max(8 * dataset.samples, 32 * fitted.samples) + 96 * VOTE_ENTRIES
     least = max(counting, *(voter.least_memory for voter in voters))
     return budget.less(held).grant("This prediction", least)
 
@@ -182,6 +183,7 @@ def _reach(store: Store, ranking: int) -> voting.Reach:
         lists = Neighbors(*(store.read(f"rankings/{ranking}/{name}", rows) for name in names))
         part = voting.Reach.of(lists.switch_sign(store.rankings[ranking].sign))
         reach.last[rows], reach.own[rows] = part
+    reach.widen(store.rankings[ranking])
     return reach
 
 

@@ -7,10 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mkcf.errors import InputError
+from mkcf.io.archive import TEXT_ROWS
+from mkcf.io.ids import hashes
 from mkcf.io.layer import layer_of
 from mkcf.io.source import Dataset, Input
 from mkcf.io.store import Store
 from mkcf.progress import Reporter, abridged
+from mkcf.spans import spans
 
 
 def match_arrays(
@@ -68,6 +71,21 @@ def match_features(
     unused = f", and {columns - len(wanted)} others are not used" * (columns > len(wanted))
     reporter.note(f"{origin}: {len(wanted)} features are matched by name{unused}")
     return np.array([places[name] for name in wanted])
+
+
+def require_old_order(block: Input, store: Store) -> None:
+    """Refuse a block whose columns are named after the old samples, but in another order."""
+    if block.feature_names is None or "ids" not in store:
+        return
+    names = block.feature_names
+    for rows in spans(store.samples, TEXT_ROWS):
+        ids = store.ids(rows)
+        if ids != (given := names[rows]) and np.isin(hashes(ids), hashes(names)).any():
+            theirs, ours = next((a, b) for a, b in zip(given, ids, strict=True) if a != b)
+            raise InputError(
+                f"{block.source.origin} has the column {theirs!r:.60} where {store.path} has the "
+                f"sample {ours!r:.60}. Put the columns in the order of the old samples."
+            )
 
 
 def _arrays(names: Sequence[str]) -> str:

@@ -101,12 +101,14 @@ def _compare(
     reporter: Reporter,
 ) -> Comparison:
     """Rows are paired as `mkcf evaluate` pairs them."""
+    for note in true.notes:
+        reporter.note(note)
     everyone = np.arange(fitted.samples)
     found = TrueLabels(fitted.name, fitted.store.ids(), everyone, np.zeros(len(everyone), bool), ())
     rows, truth = pair(found, true, reporter)
     labels = labels[rows]
     classes, codes = np.unique(truth, return_inverse=True)
-    names = [f"{name:g}" if isinstance(name, float) else str(name) for name in classes.tolist()]
+    names = [f"{name:.15g}" if isinstance(name, float) else str(name) for name in classes.tolist()]
     counts = csr_array(
         (np.ones(len(rows), np.int64), (labels, codes)), (fitted.clusters, len(names))
     )

@@ -35,9 +35,8 @@ def report(
     if is_sweep(source):
         source = _suggested_result(source)
         reporter.note(f"Showing {source}, the most stable of the sweep's suggestions")
-    fitted, parent = Fitted(source, store), source.resolve().parent
-    trace = _read_columns(source / "trace.tsv")
-    sweep = _read_columns(parent / "sweep.tsv") if is_sweep(parent) else None
+    fitted = Fitted(source, store)
+    trace, sweep = _read_columns(source / "trace.tsv"), _sweep_around(source, fitted)
     runtime = replace(runtime, budget=runtime.budget.less(PLOTTING))
     with publish.writing(output):
         require_apart(output, [truth and truth.location])
@@ -62,6 +61,15 @@ def _suggested_result(folder: Path) -> Path:
     for member in folder.glob(f"*-k{best:.0f}"):
         return member
     raise InputError(f"{folder} lacks its result for {best:.0f} clusters. Name one that it has.")
+
+
+def _sweep_around(result: Path, fitted: Fitted) -> dict[str, list[float]] | None:
+    """The table beside a result, if one of its rows describes that result."""
+    if not is_sweep(parent := result.resolve().parent):
+        return None
+    table, sizes = _read_columns(parent / "sweep.tsv"), fitted.run["cluster_sizes"]
+    rows = zip(table["clusters"], table["smallest"], table["largest"], strict=True)
+    return table if (len(sizes), min(sizes), max(sizes)) in rows else None
 
 
 def _read_columns(path: Path) -> dict[str, list[float]]:
