@@ -6,8 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from mkcf.core.graph import Graph, Labels
+from mkcf.core.graph import Floats, Graph, Labels
 from mkcf.core.linkage import agglomerate
+from mkcf.core.metrics import adjusted_rand_index
 
 
 def most_cells(clusters: int) -> int:
@@ -19,16 +20,16 @@ def consensus_memory(samples: int, clusters: int) -> int:
     return 64 * samples + 24 * min(samples, most_cells(clusters)) ** 2
 
 
-def consensus(partitions: Sequence[Labels], clusters: int) -> Labels:
-    """Average linkage on how often two samples share a cluster.
+def consensus(partitions: Sequence[Labels], counts: NDArray[np.int64], clusters: int) -> Labels:
+    """Average linkage on how often two samples share a cluster; each node is `counts` samples.
 
-    Samples that are never separated form a cell, and only the largest cells are linked. A sample
+    Nodes that are never separated form a cell, and only the largest cells are linked. A node
     in another cell goes where most of its cluster in the first partition went.
     """
     cells = partitions[0].astype(np.int64)
     for labels in partitions:
         _, members, cells = np.unique(cells * clusters + labels, True, True)
-    sizes, first = np.bincount(cells), partitions[0][members]
+    sizes, first = np.bincount(cells, counts), partitions[0][members]
     # The largest cell of each of the first partition's clusters is linked, however small.
     order = np.argsort(-sizes, kind="stable")
     leaders = order[np.unique(first[order], return_index=True)[1]]
@@ -41,7 +42,13 @@ def consensus(partitions: Sequence[Labels], clusters: int) -> Labels:
     return np.asarray(of_cell[cells])
 
 
-def _coassociation(votes: NDArray[np.int32], sizes: NDArray[np.int64], clusters: int) -> Graph:
+def stability(partitions: Sequence[Labels], counts: NDArray[np.int64], agreed: Labels) -> float:
+    """The mean adjusted Rand index between each partition and `agreed`."""
+    tables = (csr_array((counts, (labels, agreed))) for labels in partitions)
+    return float(np.mean([adjusted_rand_index(table) for table in tables]))
+
+
+def _coassociation(votes: NDArray[np.int32], sizes: Floats, clusters: int) -> Graph:
     """Cells, joined by the pairs of their samples that share a cluster, over all partitions."""
     cells, voters = votes.shape
     columns = (votes + clusters * np.arange(voters)).ravel()
@@ -49,4 +56,4 @@ def _coassociation(votes: NDArray[np.int32], sizes: NDArray[np.int64], clusters:
     membership = csr_array((weights, columns, voters * np.arange(cells + 1)))
     pairs = membership @ membership.T
     indptr, indices = pairs.indptr.astype(np.int64), pairs.indices.astype(np.int32, copy=False)
-    return Graph(indptr, indices, pairs.data, sizes.astype(np.float64))
+    return Graph(indptr, indices, pairs.data, sizes)

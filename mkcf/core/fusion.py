@@ -6,14 +6,14 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.sparse import csr_array
 
-from mkcf.core.graph import Floats, Graph, Labels, sum_within
+from mkcf.core.graph import Floats, Graph, Labels, sum_within, trimmed
 from mkcf.core.jit import compiled
 from mkcf.core.kernels import SparseKernel
 
 
 def row_limit(samples: int) -> int:
-    """How many edges a sample keeps: 36, or more while the graph stays under 4 million."""
-    return min(samples, max(36, min(512, 4_000_000 // samples)))
+    """How many edges a sample keeps: 36, or more while the graph stays under 1.5 million."""
+    return min(samples, max(36, min(512, 1_500_000 // samples)))
 
 
 def fusion_memory(samples: int) -> int:
@@ -78,15 +78,23 @@ class _Table:
     def packed(self) -> Graph:
         indptr = np.concatenate([[0], np.cumsum(self.lengths)])
         volume = np.zeros(len(self.lengths))
-        step = max(1, 2**17 // self.width)
-        for first in range(0, len(volume), step):
-            lengths = self.lengths[first : first + step]
-            last = first + len(lengths)
-            rows, places = np.nonzero(np.arange(self.width) < lengths[:, None])
-            source, target = (first + rows) * self.width + places, slice(*indptr[[first, last]])
-            self.indices[target], self.data[target] = self.indices[source], self.data[source]
-            volume[first:last] = np.bincount(rows, self.data[target], len(lengths))
-        return Graph(indptr, self.indices[: indptr[-1]], self.data[: indptr[-1]], volume)
+        _pack(indptr, self.indices, self.data, self.width, volume)
+        return trimmed(Graph(indptr, self.indices, self.data, volume))
+
+
+@compiled
+def _pack(
+    indptr: NDArray[np.int64],
+    indices: NDArray[np.int32],
+    data: NDArray[np.float32],
+    width: int,
+    volume: Floats,
+) -> None:
+    for row in range(len(volume)):
+        for edge in range(indptr[row], indptr[row + 1]):
+            place = row * width + edge - indptr[row]
+            indices[edge], data[edge] = indices[place], data[place]
+            volume[row] += data[edge]
 
 
 @compiled

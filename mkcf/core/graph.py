@@ -44,7 +44,14 @@ def contract(graph: Graph, groups: Labels) -> Graph:
     indices, data = np.empty(room, np.int32), np.empty(room, np.float32)
     members = np.argsort(groups, kind="stable")
     _contract(*graph[:3], groups, members, indptr, indices, data, np.zeros(count))
-    return Graph(indptr, indices[: indptr[-1]], data[: indptr[-1]], volume)
+    return trimmed(Graph(indptr, indices, data, volume))
+
+
+def trimmed(graph: Graph) -> Graph:
+    """The same graph, once its arrays have given back the room beyond its last row."""
+    graph.indices.resize(graph.indptr[-1], refcheck=False)
+    graph.data.resize(graph.indptr[-1], refcheck=False)
+    return graph
 
 
 def inner_weight(graph: Graph, labels: Labels) -> Floats:
@@ -52,7 +59,7 @@ def inner_weight(graph: Graph, labels: Labels) -> Floats:
     return sum_within(*graph[:3], labels, np.ones(graph.nodes))
 
 
-def add_edges(graph: Graph, ends: NDArray[np.int64], weights: Floats) -> Graph:
+def add_edges(graph: Graph, ends: NDArray[np.integer], weights: Floats) -> Graph:
     """A copy with an edge, in both directions, for each column of the (2, edges) array `ends`."""
     order = np.argsort(ends, axis=None, kind="stable")
     rows, columns, both = ends.ravel()[order], ends[::-1].ravel()[order], np.tile(weights, 2)[order]

@@ -9,7 +9,7 @@ from mkcf.core.graph import Floats, Graph, Labels, absorb, contract, inner_weigh
 from mkcf.core.jit import compiled
 
 # A group with less than this share of the mean cluster's volume does not count as a cluster.
-SMALL = 0.1
+OUTLYING = 0.05
 
 
 class Linkage(NamedTuple):
@@ -27,7 +27,7 @@ AVERAGE = Linkage()
 
 
 def merge_order(graph: Graph, linkage: Linkage = AVERAGE) -> NDArray[np.int32]:
-    """(merges, 2): the group that stays and the one it absorbs, best first, until no edge is left."""
+    """(merges, 2): a group and the one it absorbs, best first, until no edge is left."""
     nodes = np.arange(graph.nodes, dtype=np.int32)
     mass = graph.volume.copy()
     if linkage.by_boundary:
@@ -47,11 +47,11 @@ def components(graph: Graph) -> Labels:
 def agglomerate(graph: Graph, clusters: int, linkage: Linkage = AVERAGE) -> Labels:
     """Exactly `clusters` groups, of a graph with at least as many nodes.
 
-    Merging stops when the groups that are not small have fallen to that number. They are kept,
+    Merging stops when the groups that are not outlying have fallen to that number. They are kept,
     and the others join their strongest neighbours.
     """
     merges = merge_order(graph, linkage)[: graph.nodes - clusters]
-    large = _count_large(merges, graph.volume, SMALL * graph.volume.sum() / clusters)
+    large = _count_large(merges, graph.volume, OUTLYING * float(graph.volume.sum()) / clusters)
     stop = len(merges) - int(np.argmax(large[::-1]))  # the last peak
     while stop < len(merges) and large[stop] > clusters:
         stop += 1
@@ -72,7 +72,7 @@ def _count_large(merges: NDArray[np.int32], volume: Floats, floor: float) -> lis
     """How many groups reach `floor`, at first and after each merge."""
     volumes, counts = volume.tolist(), [int(np.count_nonzero(volume >= floor))]
     for kept, absorbed in merges.tolist():
-        before = (volumes[kept] >= floor) + (volumes[absorbed] >= floor)
+        before = int(volumes[kept] >= floor) + int(volumes[absorbed] >= floor)
         volumes[kept] += volumes[absorbed]
         counts.append(counts[-1] - before + (volumes[kept] >= floor))
     return counts
@@ -130,7 +130,8 @@ def _follow_chains(
             for place in range(count):
                 other = linked[place]
                 score = link[other] / (mass[group] * mass[other])
-                score *= (1 / volume[group] + 1 / volume[other]) ** balance
+                if balance:
+                    score *= (1 / volume[group] + 1 / volume[other]) ** balance
                 if score > height:
                     best, height = other, score
                 link[other] = 0

@@ -12,20 +12,26 @@ from mkcf.core.linkage import Linkage, agglomerate
 CRUMB = 0.01
 
 
-def coarsen(graph: Graph, resolution: float, least: int, rng: np.random.Generator) -> list[Labels]:
-    """Each node's piece at ever coarser levels, all with at least `least` pieces."""
+def coarsen(
+    graph: Graph, resolution: float, least: int, rng: np.random.Generator, enough: int = 0
+) -> list[Labels]:
+    """Each node's piece at ever coarser levels, all with at least `least` pieces.
+
+    Goes on until nothing merges, or there are no more pieces than `enough`.
+    """
     levels, coarse = [np.arange(graph.nodes, dtype=np.int32)], graph
-    while True:
+    while coarse.nodes > enough:
         pieces = find_pieces(coarse, resolution, rng)
         if pieces.max() + 1 == coarse.nodes:
             # Modularity strands the many copies of one row, whose neighbours are all too large.
             crumbs = coarse.volume < CRUMB * coarse.volume.sum() / resolution
             pieces = absorb(coarse, np.flatnonzero(crumbs))
         if not least <= pieces.max() + 1 < coarse.nodes:
-            return levels[1:] or levels
+            break
         levels.append(pieces[levels[-1]])
         del coarse  # one contraction is held at a time
         coarse = contract(graph, levels[-1])
+    return levels[1:] or levels
 
 
 def partitions(

@@ -3,26 +3,32 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import cycle, islice
 
 import numpy as np
 from numpy.typing import NDArray
 
 from mkcf.core import islands
-from mkcf.core.consensus import consensus, consensus_memory
+from mkcf.core.consensus import consensus, consensus_memory, stability
 from mkcf.core.fusion import agreement, fuse, fusion_memory
 from mkcf.core.graph import Floats, Graph, Labels, add_edges, contract, refine, sharpen
 from mkcf.core.kernels import SparseKernel
 from mkcf.core.linkage import AVERAGE, Linkage
 from mkcf.core.multilevel import coarsen, partitions
 
-RESTARTS = 4
+# The restarts take these in turn: whether to sharpen the graph, and the resolution per cluster.
+COARSENINGS = ((False, 4), (True, 8), (False, 12), (True, 5))
+LOWEST_RESOLUTION, HIGHEST_RESOLUTION = 4, 12
+RESTARTS = len(COARSENINGS)
+LINKAGES = (AVERAGE, Linkage(by_boundary=True), Linkage(balance=0.3), Linkage(True, 0.4))
+
+# A larger graph is first reduced to this many groups of samples or fewer, which restarts share.
+ATOMS = 10_000
+KEPT_EDGES = 2**18  # a graph of atoms with more is fused anew when needed
+
 WEIGHT_ROUNDS = 4
 # A kernel's agreement, relative to the best, at which it has full weight, and below which none.
 FULL_AGREEMENT, LEAST_AGREEMENT = 0.3, 0.1
-# Louvain resolutions per cluster, which the restarts take in turn.
-RESOLUTIONS = (4, 12)
-SHARP_RESOLUTIONS = (8, 5)
-LINKAGES = (AVERAGE, Linkage(by_boundary=True), Linkage(balance=0.3), Linkage(True, 0.4))
 
 # From the kernels' weights and each sample's piece, the pieces' centres.
 Locate = Callable[[Floats, Labels], NDArray[np.float32]]
@@ -30,11 +36,9 @@ Locate = Callable[[Floats, Labels], NDArray[np.float32]]
 
 @dataclass(frozen=True)
 class Start:
-    """Labels with exactly the clusters asked for, kernel weights that sum to 1, and remarks."""
-
-    labels: Labels
-    weights: Floats
-    notes: tuple[str, ...]
+    labels: Labels  # exactly the clusters asked for
+    weights: Floats  # of the kernels, summing to 1
+    stability: float  # the mean ARI between the consensus and the partitions behind it
 
 
 def start_memory(
@@ -44,48 +48,72 @@ def start_memory(
     restarts: int | None = None,
     locating: int = 0,
 ) -> int:
-    """Peak bytes of `multilevel_start`, beyond the largest kernel, if `locate` takes so many."""
+    """Peak bytes of a start, beyond the largest kernel, if `locate` takes `locating`."""
     graph = fusion_memory(samples)
     proposals = 4 * samples * len(LINKAGES) * (restarts or RESTARTS)
-    # No kernel is loaded during a contraction of the graph, or the consensus.
+    # No kernel is loaded while two graphs are held, or during the consensus.
     working = max(2 * graph + 40 * samples, graph + locating, consensus_memory(samples, clusters))
-    return max(graph, working + proposals - 8 * max(kernel_entries)) + 2**23
+    return max(graph, working - 8 * max(kernel_entries)) + proposals + starter_memory(samples)
 
 
-def multilevel_start(
-    kernels: Sequence[SparseKernel],
-    clusters: int,
-    seed: int,
-    restarts: int | None = None,
-    locate: Locate | None = None,
-) -> Start:
-    """Holds one kernel at a time. `locate` is called only if the graph has islands to place."""
-    weights = _weigh(kernels, clusters, seed)
-    rng = np.random.default_rng(seed)
-    graph = fuse(kernels, weights)
-    pieces = coarsen(graph, max(RESOLUTIONS) * clusters, clusters, rng)[-1]
-    coarse = contract(graph, pieces)
-    del graph
-    notes = islands.describe(coarse, pieces, clusters, locate is not None)
-    bridges = locate and islands.find_bridges(
-        coarse, pieces, clusters, partial(locate, weights), rng
-    )
-    del coarse, pieces
-
-    def bridged() -> Graph:
-        return add_edges(fuse(kernels, weights), *bridges) if bridges else fuse(kernels, weights)
-
-    sharp, plain = divmod(restarts or RESTARTS, 2)
-    proposals = _propose(graph := bridged(), clusters, np.resize(RESOLUTIONS, sharp + plain), rng)
-    proposals += _propose(sharpen(graph), clusters, np.resize(SHARP_RESOLUTIONS, sharp), rng)
-    del graph
-    labels = consensus(proposals, clusters)
-    del proposals
-    return Start(refine(bridged(), labels, rng), weights, notes)
+def starter_memory(samples: int) -> int:
+    """Bytes that a `Starter` holds between calls."""
+    return 16 * samples + 16 * KEPT_EDGES
 
 
-def _weigh(kernels: Sequence[SparseKernel], clusters: int, seed: int) -> Floats:
-    """Equal weights for kernels that agree with a quick partition, and none for those that don't.
+class Starter:
+    """Holds what starts with any of `counts` clusters share: kernel weights, atoms and bridges.
+
+    One kernel is in use at a time. `locate` is called only if the graph has islands to place.
+    """
+
+    def __init__(
+        self,
+        kernels: Sequence[SparseKernel],
+        counts: Sequence[int],
+        seed: int,
+        locate: Locate | None = None,
+    ) -> None:
+        self._kernels, self._seed, most = kernels, seed, max(counts)
+        self._weights, self._atoms = _weigh(kernels, most, seed)
+        self._kept: dict[bool, Graph] = {}
+        graph, rng = self._graph(sharp=False), np.random.default_rng(seed)
+        pieces = coarsen(graph, HIGHEST_RESOLUTION * most, most, rng)[-1]
+        coarse, pieces = contract(graph, pieces), pieces[self._atoms]
+        del graph
+        self.notes = islands.describe(coarse, pieces, counts, locate is not None)
+        weighted = locate and partial(locate, self._weights)
+        self._bridges = islands.find_bridges(coarse, pieces, counts, weighted, rng)
+
+    def start(self, clusters: int, restarts: int | None = None) -> Start:
+        rng, sizes = np.random.default_rng([self._seed, clusters]), np.bincount(self._atoms)
+        coarsenings = list(islice(cycle(COARSENINGS), restarts or RESTARTS))
+        proposals: list[Labels] = []
+        for sharp in sorted({sharp for sharp, _ in coarsenings}):
+            graph = self._graph(sharp)
+            if self._bridges:
+                graph = add_edges(graph, self._atoms[self._bridges.ends], self._bridges.weights)
+            for resolution in (r for s, r in coarsenings if s == sharp):
+                levels = coarsen(graph, resolution * clusters, clusters, rng)
+                proposals.extend(partitions(graph, levels, clusters, LINKAGES, rng))
+            del graph
+        agreed = consensus(proposals, sizes, clusters)
+        labels = refine(fuse(self._kernels, self._weights), agreed[self._atoms], rng)
+        return Start(labels, self._weights, stability(proposals, sizes, agreed))
+
+    def _graph(self, sharp: bool) -> Graph:
+        """The fused graph with a node for each atom."""
+        if sharp in self._kept:
+            return self._kept[sharp]
+        graph = fuse(self._kernels, self._weights)
+        graph = contract(sharpen(graph) if sharp else graph, self._atoms)
+        if len(graph.data) + 2 * graph.nodes <= KEPT_EDGES:
+            self._kept[sharp] = graph
+        return graph
+
+
+def _weigh(kernels: Sequence[SparseKernel], clusters: int, seed: int) -> tuple[Floats, Labels]:
+    """The kernels' weights, from their agreement with a quick partition, and each sample's atom.
 
     A partition fits whatever it is given, noise included. So the rounds favour the best kernels
     steeply, until the others are judged by labels that they have hardly shaped.
@@ -94,8 +122,10 @@ def _weigh(kernels: Sequence[SparseKernel], clusters: int, seed: int) -> Floats:
     weights = np.full(len(kernels), 1 / len(kernels))
     for _ in range(WEIGHT_ROUNDS):
         graph = fuse(kernels, weights)
-        levels = coarsen(graph, min(RESOLUTIONS) * clusters, clusters, rng)
-        labels = refine(graph, partitions(graph, levels, clusters, [AVERAGE], rng)[0], rng)
+        atoms = coarsen(graph, HIGHEST_RESOLUTION * clusters, clusters, rng, ATOMS)[-1]
+        graph = contract(graph, atoms)
+        levels = coarsen(graph, LOWEST_RESOLUTION * clusters, clusters, rng)
+        labels = refine(graph, partitions(graph, levels, clusters, [AVERAGE], rng)[0], rng)[atoms]
         del graph, levels
         agreements = np.maximum([agreement(kernels[r], labels) for r in range(len(kernels))], 1e-6)
         agreements /= agreements.max()
@@ -103,14 +133,4 @@ def _weigh(kernels: Sequence[SparseKernel], clusters: int, seed: int) -> Floats:
         if np.abs(weights - previous).sum() < 0.05:
             break
     weights = np.minimum(agreements / FULL_AGREEMENT, 1) ** 2 * (agreements >= LEAST_AGREEMENT)
-    return np.asarray(weights / weights.sum())
-
-
-def _propose(
-    graph: Graph, clusters: int, resolutions: Floats, rng: np.random.Generator
-) -> list[Labels]:
-    proposals: list[Labels] = []
-    for resolution in resolutions.tolist():
-        levels = coarsen(graph, resolution * clusters, clusters, rng)
-        proposals.extend(partitions(graph, levels, clusters, LINKAGES, rng))
-    return proposals
+    return weights / weights.sum(), atoms

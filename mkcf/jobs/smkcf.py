@@ -90,7 +90,7 @@ def _descend(
     max_iter: int,
     tol: float,
 ) -> _Run:
-    """Until the part of the objective that varies stops falling or, by default, the labels settle."""
+    """Until the objective's varying part stops falling or, by default, the labels settle."""
     release_freed_memory()
     with problem.reporter.stage("Factorizing", max_iter) as advance:
         trace, gain = Trace(advance), -np.inf

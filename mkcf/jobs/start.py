@@ -10,12 +10,18 @@ from scipy.sparse import csr_array
 from mkcf.core.graph import Floats, Labels
 from mkcf.core.islands import DIMENSIONS
 from mkcf.core.kernels import SparseKernel
-from mkcf.core.start import Start, multilevel_start, start_memory
+from mkcf.core.start import Start, Starter, start_memory
 from mkcf.io import rows
 from mkcf.io.store import Store
 from mkcf.jobs.problem import Problem
 from mkcf.jobs.views import Embedding, block_memory
 from mkcf.spans import spans
+
+
+class StartedProblem(Problem):
+    """A problem whose start is found beforehand, as in a sweep."""
+
+    start: Start
 
 
 def memory_for_start(problem: Problem, clusters: int) -> int:
@@ -26,13 +32,23 @@ def memory_for_start(problem: Problem, clusters: int) -> int:
 
 
 def find_start(problem: Problem, kernels: Sequence[SparseKernel], clusters: int) -> Start:
-    options, views = problem.options, _views_in_use(problem)
-    locate = partial(_locate, problem.store, views) if views else None
+    if isinstance(problem, StartedProblem):
+        return problem.start
+    starter = make_starter(problem, kernels, [clusters])
     with problem.reporter.stage("Finding a start"):
-        start = multilevel_start(kernels, clusters, options.seed, options.restarts, locate)
-    for note in start.notes:
+        return starter.start(clusters, problem.options.restarts)
+
+
+def make_starter(
+    problem: Problem, kernels: Sequence[SparseKernel], counts: Sequence[int]
+) -> Starter:
+    views = _views_in_use(problem)
+    locate = partial(_locate, problem.store, views) if views else None
+    with problem.reporter.stage("Weighing the kernels"):
+        starter = Starter(kernels, counts, problem.options.seed, locate)
+    for note in starter.notes:
         problem.reporter.note(note)
-    return start
+    return starter
 
 
 def _views_in_use(problem: Problem) -> dict[int, list[int]]:
