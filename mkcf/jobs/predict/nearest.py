@@ -98,6 +98,7 @@ def in_block(new: Source, ranking: Ranking, site: Site) -> Iterator[Batch]:
 
 def _heights(embedding: Embedding, block: Block) -> Floats:
     """How far each row lies off the principal axes, where the search cannot see it."""
+    assert embedding.center is not None and embedding.axes is not None
     scaled = embedding.scale_dense(block)[0]
     scaled -= embedding.center
     along = scaled @ embedding.axes
