@@ -138,13 +138,12 @@ def convergence(sets=DENSE, seeds=3):
 
     figure = Figure(figsize=(7, 3.5), layout="constrained")
     axes = figure.subplots()
-    header("set", "share of the fall made by 20", "objective at 20 / at 500", "ACC at 20", "at 500")
+    header("set", "objective at 20 / at 500", "ACC at 20", "at 500")
     for name in sets:
         curve = trial(name, 0)["objective"]
         axes.loglog(np.arange(1, len(curve)), curve[1:] / curve[-1], label=name)
-        fall = (curve[0] - curve[20]) / (curve[0] - curve[-1])
         early, late = over_seeds(name, seeds, max_iter=20), over_seeds(name, seeds)
-        row(name, fall, curve[20] / curve[-1], early.mean(), late.mean())
+        row(name, curve[20] / curve[-1], early.mean(), late.mean())
     axes.set(xlabel="iteration", ylabel="objective / its last value")
     axes.legend()
     figure.savefig(FIGURE, dpi=100)
@@ -162,7 +161,7 @@ def default(sets=DENSE, seeds=5):
 
 def scale(sets=("mnist:7000", "mnist", "tdt2"), seeds=1):
     """Whole processes under 384M, on one thread. NAME:N takes the first N shuffled samples."""
-    header("set", "samples", "features", "s per iteration", "s in all", "peak MiB", "ACC")
+    header("set", "samples", "features", "fastest iteration, s", "s in all", "peak MiB", "ACC")
     for entry in sets:
         name, _, count = entry.partition(":")
         (x,), truth = load(name)
@@ -178,7 +177,7 @@ def scale(sets=("mnist:7000", "mnist", "tdt2"), seeds=1):
             np.save("truth.npy", truth)
             found = json.loads(measure(*MKCF, "evaluate", "result", "truth.npy", "--json").stdout)
             totals = round(done.seconds), round(done.peak_mib)
-            row(name, *x.shape, float(np.median(np.diff(seconds))), *totals, found["acc"])
+            row(name, *x.shape, np.diff(seconds).min(), *totals, found["acc"])
 
 
 def main():
