@@ -70,7 +70,13 @@ def find_bridges(
         sources = order[np.searchsorted(parts[order], islands)]  # each island's largest piece
         if locate:
             centers = locate(pieces) if centers is None else centers
-            ends, shares, squares = _nearest_pieces(centers, parts, sources)
+            ends, shares, squares = _nearest_pieces(centers, parts, sources, np.zeros_like(small))
+            if small.any() and sizes[small[parts]].sum() < len(pieces) / 2:
+                # Where there is a main body, a few islands must not just hold on to one another.
+                to_body = _nearest_pieces(centers, parts, sources[small[islands]], small)
+                ends, shares, squares = map(
+                    np.hstack, zip((ends, shares, squares), to_body, strict=True)
+                )
             shares *= np.where(small[parts[ends[0]]], FIRM, FAINT / np.maximum(squares, 1e-4))
         else:
             ends = np.array([sources, rng.choice(np.flatnonzero(~small[parts]), len(sources))])
@@ -90,16 +96,19 @@ def _is_small(volume: Floats, parts: Labels, clusters: int) -> NDArray[np.bool_]
 
 
 def _nearest_pieces(
-    centers: NDArray[np.float32], parts: Labels, sources: NDArray[np.int64]
+    centers: NDArray[np.float32],
+    parts: Labels,
+    sources: NDArray[np.int64],
+    barred: NDArray[np.bool_],
 ) -> tuple[NDArray[np.int64], Floats, Floats]:
-    """Bridges from `sources` to other parts: their ends, shares of 1, and squared lengths."""
+    """Bridges from `sources` to other parts not `barred`: ends, shares of 1, squared lengths."""
     count = min(BRIDGES, len(centers) - 1)
     lengths = np.einsum("ij,ij->i", centers, centers)
     found = []
     for block in spans(len(sources), max(1, 2**18 // len(centers))):
         source = sources[block]
         squares = lengths[source, None] + lengths - 2 * centers[source] @ centers.T
-        squares[parts[source, None] == parts] = np.inf
+        squares[(parts[source, None] == parts) | barred[parts]] = np.inf
         nearest = np.argpartition(squares, count - 1, axis=1)[:, :count]
         squares = np.maximum(np.take_along_axis(squares, nearest, axis=1), 1e-12, dtype=np.float64)
         within = squares <= REACH * squares.min(axis=1, keepdims=True)

@@ -15,6 +15,7 @@ from mkcf.io import rows
 from mkcf.io.store import Store
 from mkcf.jobs.problem import Problem
 from mkcf.jobs.views import Embedding, block_memory
+from mkcf.memory import release_freed_memory
 from mkcf.spans import spans
 
 
@@ -46,6 +47,7 @@ def make_starter(
     locate = partial(_locate, problem.store, views) if views else None
     with problem.reporter.stage("Weighing the kernels"):
         starter = Starter(kernels, counts, problem.options.seed, locate)
+    release_freed_memory()
     for note in starter.notes:
         problem.reporter.note(note)
     return starter
