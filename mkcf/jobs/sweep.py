@@ -9,6 +9,7 @@ from mkcf.core.sweep import graph_quality, suggest
 from mkcf.io import publish, results
 from mkcf.io.store import Store
 from mkcf.jobs.cluster import require_clusters, scratch_folder, solve
+from mkcf.jobs.fitted import is_sweep
 from mkcf.jobs.runtime import Runtime
 from mkcf.jobs.start import StartedProblem, make_starter, memory_for_start
 from mkcf.memory import release_freed_memory
@@ -38,7 +39,7 @@ def sweep(
         stack.enter_context(publish.writing(output or Path("a temporary file")))
         if output:
             publish.recover_folder(output, FILES)
-            publish.require_vacant(output, _is_sweep, KIND)
+            publish.require_vacant(output, is_sweep, KIND)
             (staged := stack.enter_context(publish.staging(output))).mkdir()
         problem = StartedProblem(store, options, runtime, scratch_folder(output))
         stack.enter_context(problem.spool)
@@ -54,7 +55,7 @@ def sweep(
         table["suggested"] = [int(clusters in suggested) for clusters in counts]
         if output:
             (staged / TABLE).write_text(results.table(table), "utf-8")
-            publish.require_vacant(output, _is_sweep, KIND)
+            publish.require_vacant(output, is_sweep, KIND)
             publish.replace_folder(staged, output, FILES)
     _summarize(table, suggested, output, runtime.reporter)
     return table
@@ -83,11 +84,6 @@ def _solve_each(
 
 def _name(options: ClusterOptions, clusters: int) -> str:
     return f"{options.method}-k{clusters}"
-
-
-def _is_sweep(path: Path) -> bool:
-    header = "\t".join(COLUMNS).encode()
-    return (path / TABLE).is_file() and (path / TABLE).read_bytes().startswith(header)
 
 
 def _summarize(
