@@ -116,7 +116,7 @@ def test_other_samples_and_other_files_are_refused():
         file.update(X=POINTS, obs=h5py.ExternalLink("cells.h5ad", "obs"))
     causes = {
         write_cells("reversed.h5ad", IDS[::-1]): "Sample 0 is 'cell é0' in fit but 'cell é199'",
-        write_cells("fewer.h5ad", IDS[:50]): "has 50 samples, but fit has 200",
+        write_cells("fewer.h5ad", IDS[:50]): "has 50 samples but fit has 200",
         "plain.npy": "not an .h5ad file",
         "linked.h5ad": "keeps its obs in another file",
         "nothing.h5ad": "does not exist",

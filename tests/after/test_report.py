@@ -122,6 +122,7 @@ def test_a_sweep_and_each_of_its_results_show_the_sweep(visit):
         page = visit(mkcf.report(source))
         assert drawn(page) == FIGURES | {"sweep"}
         assert page.locator("dd").nth(1).inner_text() == clusters
+        assert "Suggested: 4" in page.inner_text("section:has(#sweep) p")
     mkcf.cluster("kernels.zarr", 5, "sweep/stranger")
     assert 'id="sweep"' not in mkcf.report("sweep/stranger").read_text("utf-8")
     with pytest.raises(mkcf.InputError, match="is a sweep"):

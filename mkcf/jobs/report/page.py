@@ -36,7 +36,9 @@ def render(
     if truth:
         drawn["confusion"] = figures.confusion(truth)
     if sweep:
-        drawn["sweep"] = figures.curves(sweep, fitted.clusters)
+        drawn["sweep"] = figures.curves(
+            {n: v for n, v in sweep.items() if n != "suggested"}, fitted.clusters
+        )
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
@@ -49,6 +51,7 @@ def render(
         run=run,
         found=found,
         truth=truth,
+        sweep=sweep,
         sources=abridged(list(sources)),
         commands=[store.manifest["provenance"]["command"], run["command"]],
         color=figures.color,
