@@ -11,6 +11,11 @@ from scipy.sparse import coo_array, csc_array, csr_array, random_array, save_npz
 import mkcf
 from benchmarks.datasets import load
 from mkcf.core.metrics import contingency, scores
+from mkcf.io.inputs import open_dataset
+from mkcf.io.store import Store
+from mkcf.jobs.predict.matching import require_old_order
+from mkcf.memory import Budget
+from mkcf.options import ReadOptions
 from tests.helpers import (
     blobs,
     needs_data,
@@ -147,6 +152,22 @@ def test_a_stack_of_blocks_in_either_order_of_axes():
     assert joint_accuracy(result, first) > 0.98
     write_zarr("new.zarr", (16, 64, 2), K=stack[:, OLD:, :OLD].transpose(1, 2, 0))
     assert_same(first, mkcf.predict(result, "new.zarr"))
+
+
+def test_a_blocks_named_columns_must_be_in_the_old_order():
+    ids = [f"s{row}" for row in range(OLD)]
+    store = Store(mkcf.build_kernels(write_csv("old.csv", KERNEL[:OLD, :OLD], ids)))
+
+    def check(names):
+        with open_dataset(
+            [write_csv("new.csv", KERNEL[OLD:, :OLD], names)], ReadOptions(), Budget()
+        ) as new:
+            require_old_order(new.inputs[0], store)
+
+    check(ids)
+    check([f"V{column}" for column in range(OLD)])
+    with pytest.raises(mkcf.InputError, match=r"column 's199' where .* has the sample 's0'"):
+        check(ids[::-1])
 
 
 def test_features_are_matched_by_name():
