@@ -4,9 +4,10 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
 from contextlib import suppress
+from functools import cache
 from typing import Any, TypeVar
 
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -21,7 +22,7 @@ class Pool:
         self._stopping = False
 
     def __enter__(self) -> "Pool":
-        self._blas = threadpool_limits(1, "blas")
+        self._blas = _libraries().limit(limits=1, user_api="blas")
         return self
 
     def __exit__(self, *error: object) -> None:
@@ -85,3 +86,9 @@ class Pool:
 
 class _Stopping(Exception):
     pass
+
+
+@cache
+def _libraries() -> ThreadpoolController:
+    """Finding them is slow, and NumPy's BLAS, the one in use, is loaded before any pool."""
+    return ThreadpoolController()

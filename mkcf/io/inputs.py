@@ -186,7 +186,7 @@ class _Gatherer:
             )
         name = _safe(matrix.name or file_stem)
         names = tuple(f"{name}.{i}" for i in range(layers)) if len(node.shape) == 3 else (name,)
-        features = matrix.feature_names if role == "features" else None
+        features = matrix.feature_names if role == "features" or self._columns else None
         feature_names = self._texts(features, columns, "features")[0] if features else None
         self._inputs.append(Input(names, role, source, feature_names))
         self._stems.append(_safe(file_stem))

@@ -11,11 +11,6 @@ from scipy.sparse import coo_array, csc_array, csr_array, random_array, save_npz
 import mkcf
 from benchmarks.datasets import load
 from mkcf.core.metrics import contingency, scores
-from mkcf.io.inputs import open_dataset
-from mkcf.io.store import Store
-from mkcf.jobs.predict.matching import require_old_order
-from mkcf.memory import Budget
-from mkcf.options import ReadOptions
 from tests.helpers import (
     blobs,
     needs_data,
@@ -156,16 +151,13 @@ def test_a_stack_of_blocks_in_either_order_of_axes():
 
 def test_a_blocks_named_columns_must_be_in_the_old_order():
     ids = [f"s{row}" for row in range(OLD)]
-    store = Store(mkcf.build_kernels(write_csv("old.csv", KERNEL[:OLD, :OLD], ids)))
+    result = fit(write_csv("old.csv", KERNEL[:OLD, :OLD], ids))
 
     def check(names):
-        with open_dataset(
-            [write_csv("new.csv", KERNEL[OLD:, :OLD], names)], ReadOptions(), Budget()
-        ) as new:
-            require_old_order(new.inputs[0], store)
+        return mkcf.predict("fit", write_csv("new.csv", KERNEL[OLD:, :OLD], names))
 
-    check(ids)
-    check([f"V{column}" for column in range(OLD)])
+    assert joint_accuracy(result, check(ids)) == 1
+    assert_same(check(ids), check([f"V{column}" for column in range(OLD)]))
     with pytest.raises(mkcf.InputError, match=r"column 's199' where .* has the sample 's0'"):
         check(ids[::-1])
 

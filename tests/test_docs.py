@@ -1,0 +1,46 @@
+"""The manual's commands run, and its links lead somewhere."""
+
+import os
+import re
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text("utf-8"), re.M | re.S)
+
+
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/commands.md", "docs/big-jobs.md", "docs/after-clustering.md"]
+)
+def test_the_commands_run_on_the_demos_data(page):
+    if "mkcf report" in (ROOT / page).read_text("utf-8"):
+        pytest.importorskip("plotly")
+    runpy.run_path(ROOT / "examples/demo_data.py")
+    script = "\n".join(block for block in blocks(page, "sh") if block.startswith("mkcf "))
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    subprocess.run(
+        ["bash", "-eo", "pipefail", "-c", script], check=True, env=os.environ | {"PATH": path}
+    )
+    names = {}
+    exec(blocks("docs/formats.md", "python")[0], names)
+    assert names["kernel"].shape == (1797, 1797)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(
+        r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")
+    ):
+        file = page.parent / target if target else page
+        assert file.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", file.read_text("utf-8"), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
