@@ -89,7 +89,9 @@ def load_matrix(
         release_freed_memory()
         with problem.reporter.stage("Loading the features", len(layout.spans)) as advance:
             for block in join_views([part.blocks() for part in parts], surveys, factors, layout):
-                arrays = [block.data, block.indices, block.indptr] if layout.sparse else [block]
+                arrays: list[Any] = [block]
+                if not isinstance(block, np.ndarray):
+                    arrays = [block.data, block.indices, block.indptr]
                 room -= sum(array.nbytes for array in arrays)
                 stored.append(arrays if room >= 0 else list(map(spool.put, arrays)))
                 advance()

@@ -40,7 +40,7 @@ def labels_by_kmeans(v: Floats, rng: np.random.Generator) -> NDArray[np.int32]:
     directions, concepts = unit_rows(v), v.shape[1]
     labels = kmeans(directions, concepts, rng)
     sums = np.stack([np.bincount(labels, column) for column in directions.T], axis=1)
-    weight = divide_or_zero(sums, np.outer(np.bincount(labels), sums.sum(axis=0)))
+    weight = divide_or_zero(sums, sums.sum(axis=0) * np.bincount(labels)[:, None])
     numbers = np.empty(concepts, np.int32)
     for _ in range(concepts):
         cluster, concept = divmod(weight.argmax(), concepts)
