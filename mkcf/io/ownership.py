@@ -9,12 +9,18 @@ from mkcf.io import results, specs
 
 
 def require_apart(output: Path, inputs: Iterable[object]) -> None:
-    """Refuse an output that is one of the inputs, or the labels of a result."""
+    """Refuse an output that is an input, lies inside one, or is the labels of a result."""
     names = (os.fspath(one) for one in inputs if isinstance(one, str | os.PathLike))
     files = (specs.split(name)[0] for name in names if not specs.is_url(name))
-    if output.exists() and any(Path(file).exists() and output.samefile(file) for file in files):
-        raise InputError(f"{output} is an input, and mkcf never changes one. Give -o another name.")
-    if (real := output.resolve()).name == "labels.tsv" and results.is_result(real.parent):
+    real = output.resolve()
+    taken = [place for place in (real, *real.parents) if place.exists()]
+    for file in filter(Path.exists, map(Path, files)):
+        if any(map(file.samefile, taken)):
+            relation = "is" if real.exists() and file.samefile(real) else "lies inside"
+            raise InputError(
+                f"{output} {relation} an input, and mkcf never changes one. Give -o another name."
+            )
+    if real.name == "labels.tsv" and results.is_result(real.parent):
         raise InputError(f"{output} belongs to a result. Give -o another name.")
 
 

@@ -19,6 +19,7 @@ from mkcf.errors import InputError, UsageError
 from mkcf.io import publish, rows, store
 from mkcf.io.archive import is_archive
 from mkcf.io.inputs import Spec, open_dataset
+from mkcf.io.ownership import require_apart
 from mkcf.io.source import Dataset, Input
 from mkcf.io.spool import Spool
 from mkcf.io.store import Store, StoreWriter
@@ -34,9 +35,13 @@ from mkcf.jobs.search.points import plan_pass
 from mkcf.jobs.search.precomputed import open_precomputed
 from mkcf.jobs.views import Embedding, fit_embedding
 from mkcf.jobs.worker import Order
-from mkcf.memory import format_size, peak_memory, release_freed_memory
+from mkcf.memory import MIB, format_size, peak_memory, release_freed_memory
 from mkcf.options import BuildOptions, ReadOptions, Share
 from mkcf.progress import abridged
+
+# Free while inputs are opened, as the compiler has not started. So a budget that is too small is
+# refused by the plan, which knows what the whole build needs, and not by the first reader.
+OPENING = 48 * MIB
 
 
 @dataclass(frozen=True)
@@ -59,7 +64,9 @@ def build(request: BuildRequest, runtime: Runtime) -> None:
     if request.scheduler:
         runtime = replace(runtime, budget=runtime.budget.less(DASK_MEMORY))
     with ExitStack() as stack:
-        dataset = stack.enter_context(open_dataset(request.inputs, request.read, runtime.budget))
+        require_apart(output, request.inputs)
+        opening = runtime.budget.widened(OPENING)
+        dataset = stack.enter_context(open_dataset(request.inputs, request.read, opening))
         for note in dataset.notes:
             reporter.note(note)
         for warning in dataset.warnings:

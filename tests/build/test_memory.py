@@ -46,6 +46,16 @@ def test_kernels_of_three_times_the_budget(form, tmp_path):
     (shutil.rmtree if form == "zarr" else os.remove)("data")
 
 
+def test_a_refusal_names_what_the_whole_build_needs():
+    np.savetxt("data.csv", blobs()[0], delimiter=",")
+    run(
+        "build-kernels",
+        "data.csv",
+        "--max-memory",
+        f"{smallest_budget('build-kernels', 'data.csv')}M",
+    )
+
+
 @pytest.mark.parametrize("kind", ["exact", "approx", "sparse", "wide"])
 def test_the_smallest_budget_for_features_is_enough(kind, tmp_path):
     rng = np.random.default_rng(0)

@@ -71,11 +71,19 @@ def test_what_is_not_ours_is_never_replaced(store, place):
     Path("folder").mkdir()
     Path("folder/file").write_text("mine")
     before = snapshot(".")
-    with pytest.raises(InputError, match="will not replace"):
+    with pytest.raises(InputError, match=r"will not replace|never changes"):
         mkcf.build_kernels("data.zarr", place, force=True)
     with pytest.raises(InputError, match="will not replace"):
         mkcf.cluster(store, 4, place)
     assert snapshot(".") == before
+
+
+def test_an_input_is_never_written_to():
+    store = mkcf.build_kernels(write_zarr("data.zarr", X=blobs()[0]))
+    with pytest.raises(InputError, match="lies inside an input"):
+        mkcf.build_kernels("data.zarr", "data.zarr/new/store")
+    with pytest.raises(InputError, match="is an input"):
+        mkcf.build_kernels(f"{store}::views/0/X", store, force=True)
 
 
 def test_a_partial_folder_that_is_not_ours_is_left_alone():
