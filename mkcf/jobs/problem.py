@@ -34,9 +34,10 @@ class Problem:
         self.recipes = choose_kernels(store, options.kernels, self.preset, self.width)
         self._kernels, self._loaded = KernelSet(store, self.recipes, self.spool), False
         self.kernel_entries = self._kernels.entries  # an upper bound for each
+        kernels = f"{len(self.recipes)} kernel{'s' * (len(self.recipes) > 1)}"
         self.reporter.note(
-            f"{store.path}: {store.samples:,} samples; using {len(self.recipes)} kernel"
-            f"{'s' * (len(self.recipes) > 1)} of {sum(self.kernel_entries):,} entries, preset {self.preset}"
+            f"{store.path}: {store.samples:,} samples; {kernels} with "
+            f"{sum(self.kernel_entries):,} entries; preset {self.preset}"
         )
 
     def kernels(self, working: int) -> Sequence[SparseKernel]:
