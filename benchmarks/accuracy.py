@@ -60,7 +60,7 @@ class Bench:
 
         key = "-".join([store.name, *(f"{k}={v}" for k, v in options.items())])
         found = [self.remembered(f"{key}-{s}", lambda s=s: run(s)) for s in range(seeds)]
-        return {score: np.mean([one[score] for one in found]) for score in found[0]}
+        return {score: np.nanmean([one[score] for one in found]) for score in found[0]}
 
     def other(self, name, method):
         """The ACC of `method(bench, name)`."""

@@ -74,9 +74,8 @@ def find_bridges(
             if small.any() and sizes[small[parts]].sum() < len(pieces) / 2:
                 # Where there is a main body, a few islands must not just hold on to one another.
                 to_body = _nearest_pieces(centers, parts, sources[small[islands]], small)
-                ends, shares, squares = map(
-                    np.hstack, zip((ends, shares, squares), to_body, strict=True)
-                )
+                ends = np.hstack([ends, to_body[0]])
+                shares, squares = np.append(shares, to_body[1]), np.append(squares, to_body[2])
             shares *= np.where(small[parts[ends[0]]], FIRM, FAINT / np.maximum(squares, 1e-4))
         else:
             ends = np.array([sources, rng.choice(np.flatnonzero(~small[parts]), len(sources))])

@@ -34,8 +34,9 @@ def merge_order(graph: Graph, linkage: Linkage = AVERAGE) -> NDArray[np.int32]:
         mass -= 0.98 * inner_weight(graph, nodes)
     merges, heights = np.empty((graph.nodes, 2), np.int32), np.full(graph.nodes, -1.0)
     groups = nodes.copy(), np.full_like(nodes, -1), nodes, graph.volume.copy(), mass
-    scratch = np.full(graph.nodes, np.inf), np.zeros(graph.nodes), *np.empty((2, graph.nodes), "i4")
-    _follow_chains(*graph[:3], *groups, linkage.balance, merges, heights, *scratch)
+    scratch = np.full(graph.nodes, np.inf), np.zeros(graph.nodes), nodes.copy(), nodes.copy()
+    edges = graph.indptr, graph.indices, graph.data
+    _follow_chains(*edges, *groups, linkage.balance, merges, heights, *scratch)
     return merges[np.argsort(-heights, kind="stable")[: np.count_nonzero(heights >= 0)]]
 
 
@@ -56,7 +57,7 @@ def agglomerate(graph: Graph, clusters: int, linkage: Linkage = AVERAGE) -> Labe
     while stop < len(merges) and large[stop] > clusters:
         stop += 1
     groups = _groups_after(merges[:stop], graph.nodes)
-    kept = np.argsort(-np.bincount(groups, graph.volume), kind="stable")[:clusters]
+    kept = np.argsort(-np.bincount(groups, graph.volume), kind="stable")[:clusters].astype(np.int32)
     while len(spare := np.delete(np.arange(groups.max() + 1), kept)):
         joined = absorb(contract(graph, groups), spare)
         if joined.max() == groups.max():

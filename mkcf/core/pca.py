@@ -28,6 +28,7 @@ def principal_axes(blocks: Iterable[Floats], features: int) -> tuple[Floats, Flo
         for band in spans(features, 128):
             scatter[band] += block[:, band].T @ block
         total, count = total + block.sum(axis=0), count + len(block)
+    assert origin is not None
     mean = total / count
     for band in spans(features, 128):
         scatter[band] -= np.outer(total[band], mean)

@@ -9,7 +9,7 @@ from mkcf.core.graph import Floats, Labels
 from mkcf.core.kernels import SparseKernel
 
 MOST_SUGGESTIONS = 5
-CUT_MARGIN = 0.05  # keeps a ratio of two tiny cuts near 1
+CUT_MARGIN = 0.02  # keeps a ratio of two tiny cuts near 1
 
 
 def graph_quality(
@@ -36,6 +36,6 @@ def suggest(
 ) -> list[int]:
     """The best of rising `counts`: stable, modular, and just before a cluster that cuts deep."""
     rise = np.exp(np.diff(np.log(np.add(cut, CUT_MARGIN))) / np.diff(counts))
-    merit = np.multiply(stability, modularity) * np.append(rise, 1)
+    merit = np.maximum(np.subtract(modularity, cut), 0) * stability * np.append(rise, 1)
     best = np.argsort(-merit, kind="stable")[: min(MOST_SUGGESTIONS, (len(counts) + 3) // 4)]
     return [counts[place] for place in best.tolist()]
