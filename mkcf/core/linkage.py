@@ -33,10 +33,21 @@ def merge_order(graph: Graph, linkage: Linkage = AVERAGE) -> NDArray[np.int32]:
     if linkage.by_boundary:
         mass -= 0.98 * inner_weight(graph, nodes)
     merges, heights = np.empty((graph.nodes, 2), np.int32), np.full(graph.nodes, -1.0)
-    groups = nodes.copy(), np.full_like(nodes, -1), nodes, graph.volume.copy(), mass
-    scratch = np.full(graph.nodes, np.inf), np.zeros(graph.nodes), nodes.copy(), nodes.copy()
-    edges = graph.indptr, graph.indices, graph.data
-    _follow_chains(*edges, *groups, linkage.balance, merges, heights, *scratch)
+    _follow_chains(
+        *graph[:3],
+        owner=nodes.copy(),
+        following=np.full_like(nodes, -1),
+        last=nodes,
+        volume=graph.volume.copy(),
+        mass=mass,
+        balance=linkage.balance,
+        merges=merges,
+        heights=heights,
+        ceiling=np.full(graph.nodes, np.inf),
+        link=np.zeros(graph.nodes),
+        linked=np.empty_like(nodes),
+        chain=np.empty_like(nodes),
+    )
     return merges[np.argsort(-heights, kind="stable")[: np.count_nonzero(heights >= 0)]]
 
 
