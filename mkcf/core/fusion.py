@@ -10,6 +10,8 @@ from mkcf.core.graph import Floats, Graph, Labels, sum_within, trimmed
 from mkcf.core.jit import compiled
 from mkcf.core.kernels import SparseKernel
 
+SCALES = 3  # consecutive kernels from one ranking
+
 
 def row_limit(samples: int) -> int:
     """How many edges a sample keeps: 36, or more while the graph stays under 1.5 million."""
@@ -24,8 +26,9 @@ def fusion_memory(samples: int) -> int:
 def fuse(kernels: Sequence[SparseKernel], weights: ArrayLike) -> Graph:
     """sum_r weight_r A_r, where a row that outgrows `row_limit` drops its weakest edges."""
     shares = np.asarray(weights, np.float64)
-    # The heaviest kernels go first, so that their edges are the ones that a full row holds.
-    order = [r for r in np.argsort(-shares, kind="stable").tolist() if shares[r] > 0]
+    # The heaviest kernels go first, so that their edges are the ones that a full row holds. Among
+    # equals, each ranking's narrowest goes first: a newcomer can't displace a sum of three scales.
+    order = sorted(np.flatnonzero(shares).tolist(), key=lambda r: (-shares[r], r % SCALES))
     table = None
     for r in order:
         kernel = kernels[r]

@@ -149,6 +149,15 @@ def test_a_full_row_keeps_its_strongest_edges(monkeypatch):
     np.testing.assert_allclose(dense(fusion.fuse([as_kernel(A)], [1])), strongest, rtol=1e-5)
 
 
+def test_full_rows_favour_no_view_for_coming_first(monkeypatch):
+    monkeypatch.setattr(fusion, "row_limit", lambda samples: 5)
+    first = affinity(0, density=0.9) * (LABELS[:, None] == LABELS)
+    second = affinity(1, density=0.3) * (LABELS[:, None] != LABELS)
+    kernels = [as_kernel(first)] * 3 + [as_kernel(second)] * 3
+    kept = dense(fusion.fuse(kernels, np.ones(6)))
+    assert 0.3 < kept[second > 0].sum() / kept.sum() < 0.7
+
+
 def test_principal_axes_are_the_singular_vectors_despite_an_offset():
     rows = np.random.default_rng(0).standard_normal((500, 150)) * 0.95 ** np.arange(150) + 1e6
     mean, axes = principal_axes(np.array_split(rows, 7), 150)
