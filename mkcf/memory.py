@@ -7,6 +7,7 @@ import re
 import resource
 import sys
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from mkcf.errors import BudgetError, UsageError
@@ -16,7 +17,6 @@ DEFAULT_AIM = 1024 * MIB
 # The interpreter, the libraries and numba's compiler on a first run, measured with some margin.
 BASELINE = 204 * MIB
 
-_MAPPINGS = Path("/proc/self/smaps")
 _UNITS = {"": 1, "K": 2**10, "M": 2**20, "G": 2**30, "T": 2**40}
 
 
@@ -77,12 +77,21 @@ def release_freed_memory() -> None:
     libc = ctypes.CDLL(None)
     if hasattr(libc, "malloc_trim"):
         libc.malloc_trim(0)
-    # numba's compiler is 70 MiB of code that mostly runs once. Any page that is needed again is
-    # read back from its file, which is safe for the mappings that nothing has written to.
-    unwritten = r"^(\w+)-(\w+) r-.p .*/libllvmlite.*\n(?:(?!Anonymous).*\n)*Anonymous: +0 kB"
-    for first, last in re.findall(unwritten, os.fsdecode(_MAPPINGS.read_bytes()), re.MULTILINE):
-        start, size = int(first, 16), int(last, 16) - int(first, 16)
+    for start, size in _compiler_pages():
         libc.madvise(ctypes.c_void_p(start), ctypes.c_size_t(size), mmap.MADV_DONTNEED)
+
+
+@cache
+def _compiler_pages() -> list[tuple[int, int]]:
+    """numba's compiler is 70 MiB of code that mostly runs once.
+
+    These are its mappings that nothing has written to: a page that is dropped from them is read
+    back from the file when it is needed again.
+    """
+    mappings = os.fsdecode(Path("/proc/self/smaps").read_bytes())
+    unwritten = r"^(\w+)-(\w+) r-.p .*/libllvmlite.*\n(?:(?!Anonymous).*\n)*Anonymous: +0 kB"
+    found = re.findall(unwritten, mappings, re.MULTILINE)
+    return [(int(first, 16), int(last, 16) - int(first, 16)) for first, last in found]
 
 
 def tune_allocator() -> None:
