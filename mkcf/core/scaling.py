@@ -80,11 +80,11 @@ class Scaling:
     scale: Scale
     arrays: dict[str, Floats] = field(default_factory=dict)
 
-    def apply(self, block: Block, shifted: bool = True) -> Block:
+    def apply(self, block: Block) -> Block:
         """The scaled rows, as a new float64 block. Sparse rows are never shifted."""
         block = block.astype(np.float64)
         values = block.data if isinstance(block, csr_array) else block
-        if shifted and "shift" in self.arrays and not isinstance(block, csr_array):
+        if "shift" in self.arrays and not isinstance(block, csr_array):
             values -= self.arrays["shift"]
         if (factor := self.arrays.get("factor")) is not None:
             values *= factor[block.indices] if isinstance(block, csr_array) else factor

@@ -8,11 +8,9 @@ from mkcf.io.source import DenseSource, Source
 
 
 def layer_of(source: Source, number: int) -> Source:
-    return (
-        _Layer(source, number)
-        if isinstance(source, DenseSource) and source.shape[0] > 1
-        else source
-    )
+    if isinstance(source, DenseSource) and source.shape[0] > 1:
+        return _Layer(source, number)
+    return source
 
 
 class _Layer(DenseSource):

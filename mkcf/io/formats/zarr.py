@@ -25,8 +25,6 @@ from zarr.storage import LocalStore, StorePath, ZipStore
 
 from mkcf.errors import InputError
 from mkcf.io.formats import limits
-from mkcf.io.formats.dense import Dense
-from mkcf.io.formats.sparse import Compressed
 from mkcf.io.formats.tree import (
     Array,
     Group,
@@ -229,19 +227,3 @@ class ZarrArray(Array):
 
     def _key(self, position: Shape) -> str:
         return self._array.metadata.encode_chunk_key(position)
-
-
-def dense_source(array: "zarr.Array[Any]", origin: str) -> Dense:
-    """An array in a local store that is already open."""
-    return Dense(_opened(array, origin))
-
-
-def csr_source(group: zarr.Group, shape: tuple[int, int], origin: str) -> Compressed:
-    """An open group of `data`, `indices` and `indptr`."""
-    names = ("data", "indices", "indptr")
-    data, indices, indptr = (_opened(group[name], inside(origin, name)) for name in names)
-    return Compressed(origin, shape, data, indices, indptr, by_rows=True)
-
-
-def _opened(array: Any, origin: str) -> ZarrArray:
-    return ZarrArray(array, origin, Folder(array.store.root))
