@@ -14,12 +14,17 @@ from mkcf.spans import spans
 
 Singles = NDArray[np.float32]
 
-BLOCK_ENTRIES = 2**18
+BLOCK_ROWS, BLOCK_ENTRIES = 512, 2**18
 
 
 def cell_count(samples: int) -> int:
     """Near sqrt(n), where comparing with the centres costs what comparing within cells does."""
     return math.ceil(1.2 * math.sqrt(samples))
+
+
+def block_rows(cells: int) -> int:
+    """How many points `visitors` takes at once: whole bytes of its bits."""
+    return 8 * max(1, min(BLOCK_ROWS, BLOCK_ENTRIES // cells) // 8)
 
 
 def place_centers(sample: Singles, cells: int, rng: np.random.Generator) -> Singles:
@@ -46,7 +51,7 @@ def visitors(
     A point goes beyond `reach` where it would otherwise not meet `width` others.
     """
     packed = []
-    for rows in spans(len(points), 8 * max(1, BLOCK_ENTRIES // 8 // len(centers))):
+    for rows in spans(len(points), block_rows(len(centers))):
         margin = margins(points[rows], centers)
         visits = margin <= reach
         for row in np.flatnonzero(~visits[:, sizes > width].any(axis=1)):

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import groupby, pairwise
+from itertools import pairwise
 
 import numpy as np
 
 from mkcf.catalog import Ranking
-from mkcf.core.cells import Singles, cell_count, margins, place_centers, visitors
+from mkcf.core.cells import Singles, block_rows, cell_count, margins, place_centers, visitors
 from mkcf.core.kmeans import nearest_center
 from mkcf.core.neighbors import Found, Indices, Neighbors, lists_memory
 from mkcf.core.pairs import Panel, compare, tile_side
@@ -19,15 +19,16 @@ from mkcf.jobs.search.exact import ExactSearch, FeatureSearch
 from mkcf.jobs.search.points import PANEL_LISTS, Known
 from mkcf.jobs.views import Embedding
 from mkcf.memory import MIB
-from mkcf.spans import length, spans
+from mkcf.spans import length, round_up, spans
 
 RECALL = 0.98
 SAMPLE_RECALL = 0.987  # aimed at, since the sample's recall is a little off the true one
 QUERIES = 400
 MOST_VISITS = 128  # cells per sample, on average; this keeps the search sub-quadratic
 LEAST_SAMPLES = 2000
-PANELS = 16  # aimed at, between these sizes
-LEAST_PANEL_BYTES, MOST_PANEL_BYTES = MIB, 32 * MIB
+LEAST_BANDS = 4
+# Each panel reads most cells, so a large one is faster.
+LEAST_PANEL_BYTES, MOST_PANEL_BYTES = 4 * MIB, 72 * MIB
 PIECE_BYTES = 2 * MIB
 TRAINING_BYTES = 24 * MIB
 
@@ -45,14 +46,13 @@ def open_approximate(features: Input, site: Site, embedding: Embedding) -> Searc
 def least_memory(source: Source, width: int) -> int:
     samples, dimensions = source.shape[-2], source.shape[-1] + 1
     training = 4 * dimensions * (_training_rows(samples, dimensions) + 5 * cell_count(samples))
-    searching = _shared_memory(samples, dimensions, width) + _thread_memory(
-        samples, dimensions, width
-    )
+    shape = samples, dimensions, width
+    searching = _shared_memory(*shape) + _thread_memory(*shape) + _least_panel(*shape)
     return max(training + 8 * MIB, searching)
 
 
 class ApproximateSearch(FeatureSearch):
-    """Samples are stored cell by cell. Each panel of cells makes two parts.
+    """Samples are stored cell by cell. Each band of them makes two parts.
 
     In the first, its samples meet the others of their own cell. In the second they go visiting.
     """
@@ -62,48 +62,41 @@ class ApproximateSearch(FeatureSearch):
         samples, dimensions = self._points.samples, self._points.dimensions
         shape = samples, dimensions, site.width
         room = site.room - _shared_memory(*shape)
-        self.threads = max(1, min(site.pool.threads, room // _thread_memory(*shape)))
-        self._piece_rows = max(1, PIECE_BYTES // _row_bytes(dimensions, site.width))
+        fixed = _thread_memory(*shape)
+        self.threads = max(1, min(site.pool.threads, room // (fixed + _least_panel(*shape))))
+        spare = min(MOST_PANEL_BYTES, room // self.threads - fixed)
+        # Panels begin on whole blocks, so that rounding picks the same visits for any budget.
+        block = block_rows(cell_count(samples))
+        self._panel_rows = block * max(1, spare // _row_bytes(*shape) // block)
+        self._piece_rows = max(1, PIECE_BYTES // _row_bytes(*shape))
         with site.reporter.stage(f"Indexing {features.source.origin}"):
             self.index = site.agree(self._make_index)
             self._order = np.argsort(self.index["homes"], kind="stable").astype(np.int32)
             self._sizes = np.bincount(self.index["homes"], minlength=len(self.index["centers"]))
-            self._by_cell = self._stored_by_cell(max(self._piece_rows, _panel_rows(*shape) // 2))
+            self._by_cell = self._stored_by_cell(max(self._piece_rows, self._panel_rows // 4))
         self._known = Known(samples, site.width)
         self._pieces = [
             (cell, piece)
             for cell, (first, last) in enumerate(pairwise([0, *np.cumsum(self._sizes).tolist()]))
             for piece in spans(last, self._piece_rows, first)
         ]
-        by_panel = groupby(self._pieces, lambda piece: piece[1].start // _panel_rows(*shape))
-        self._panels = [[span for _, span in pieces] for _, pieces in by_panel]
-        rows = [float(sum(map(length, panel))) for panel in self._panels]
+        bands = round_up(-(-samples * _row_bytes(*shape) // MOST_PANEL_BYTES), LEAST_BANDS)
+        self._bands = spans(samples, round_up(-(-samples // bands), block))
+        rows = [float(length(band)) for band in self._bands]
         self.work = rows + [count * float(self.index["visits"]) for count in rows]
 
     def run(self, part: int, tick: Tick) -> Iterator[tuple[int, Found]]:
-        visiting, number = divmod(part, len(self._panels))
-        pieces = self._panels[number]
-        if not visiting:
-            for piece in pieces:
-                panel = self._panel(piece)
-                compare(panel, panel)
-                yield 0, self._known.learn(panel)
-                tick(length(piece))
+        visiting, number = divmod(part, len(self._bands))
+        band = self._bands[number]
+        if visiting:
+            for rows in spans(band.stop, self._panel_rows, band.start):
+                yield from self._visit(rows, tick)
             return
-        rows = slice(pieces[0].start, pieces[-1].stop)
-        panel, index = self._panel(rows), self.index
-        visits = visitors(
-            panel.points, index["centers"], float(index["reach"]), self._sizes, self._site.width
-        )
-        for cell, piece in self._pieces:
-            guests = np.flatnonzero(np.unpackbits(visits[cell]).view(np.bool_)) + rows.start
-            guests = guests[(guests < piece.start) | (guests >= piece.stop)]
-            if len(guests):
-                hosts = self._panel(piece)
-                compare(panel, hosts, guests - rows.start)
-                yield 0, self._known.learn(hosts)
-            tick(self.work[part] / len(self._pieces))
-        yield 0, self._known.learn(panel)
+        for piece in (piece for _, piece in self._pieces if band.start <= piece.start < band.stop):
+            panel = self._panel(piece)
+            compare(panel, panel)
+            yield 0, self._known.learn(panel)
+            tick(length(piece))
 
     def finish(self, layer: int, lists: Neighbors) -> tuple[Ranking, Neighbors]:
         """A neighbour counts as right if it is as near as the last of the exact list."""
@@ -115,6 +108,21 @@ class ApproximateSearch(FeatureSearch):
                 "structure for a faster search. --search exact finds every neighbour."
             )
         return replace(ranking, recall=recall), lists
+
+    def _visit(self, rows: slice, tick: Tick) -> Iterator[tuple[int, Found]]:
+        panel, index = self._panel(rows), self.index
+        visits = visitors(
+            panel.points, index["centers"], float(index["reach"]), self._sizes, self._site.width
+        )
+        for cell, piece in self._pieces:
+            guests = np.flatnonzero(np.unpackbits(visits[cell]).view(np.bool_)) + rows.start
+            guests = guests[(guests < piece.start) | (guests >= piece.stop)]
+            if len(guests):
+                hosts = self._panel(piece)
+                compare(panel, hosts, guests - rows.start)
+                yield 0, self._known.learn(hosts)
+            tick(length(rows) * float(index["visits"]) / len(self._pieces))
+        yield 0, self._known.learn(panel)
 
     def _panel(self, rows: slice) -> Panel:
         return self._known.panel(self._order[rows], self._by_cell[rows])
@@ -179,13 +187,14 @@ class ApproximateSearch(FeatureSearch):
         return stored
 
 
-def _row_bytes(dimensions: int, width: int) -> int:
-    return 4 * dimensions + PANEL_LISTS * lists_memory(1, width)
+def _row_bytes(samples: int, dimensions: int, width: int) -> int:
+    """In a panel: the point, its lists, and a bit for each cell, twice."""
+    return 4 * dimensions + PANEL_LISTS * lists_memory(1, width) + cell_count(samples) // 4
 
 
-def _panel_rows(samples: int, dimensions: int, width: int) -> int:
-    row = _row_bytes(dimensions, width)
-    return max(1, min(MOST_PANEL_BYTES, max(LEAST_PANEL_BYTES, samples * row // PANELS)) // row)
+def _least_panel(samples: int, dimensions: int, width: int) -> int:
+    block = block_rows(cell_count(samples)) * _row_bytes(samples, dimensions, width)
+    return max(LEAST_PANEL_BYTES, block)
 
 
 def _training_rows(samples: int, dimensions: int) -> int:
@@ -199,7 +208,5 @@ def _shared_memory(samples: int, dimensions: int, width: int) -> int:
 
 
 def _thread_memory(samples: int, dimensions: int, width: int) -> int:
-    rows = _panel_rows(samples, dimensions, width)
-    guests = 4 * dimensions * min(tile_side(dimensions), max(rows, QUERIES))
-    visits = rows * cell_count(samples) // 4
-    return rows * _row_bytes(dimensions, width) + guests + visits + 3 * PIECE_BYTES + 5 * MIB
+    """All but the panel: gathered guests, pieces, a Gram tile and BLAS's buffers."""
+    return 4 * dimensions * tile_side(dimensions) + 3 * PIECE_BYTES + 5 * MIB
