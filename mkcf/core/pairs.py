@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from mkcf.core.jit import compiled, compiled_sum, lowest_bit
-from mkcf.core.neighbors import Found, Indices, Neighbors, Scores, offer
+from mkcf.core.neighbors import NONE, Found, Indices, Neighbors, Scores, offer
 from mkcf.spans import spans
 
 Points: TypeAlias = NDArray[np.float32] | csr_array  # sparse points hold float64
@@ -48,9 +48,7 @@ class Panel:
         if isinstance(self.points, csr_array):
             squares = self.points.power(2) @ np.ones(self.points.shape[1])
             return np.asarray(squares * (0.0 if self.dot else 0.5))
-        rounding = (2 * self.points.shape[1] + 16) * 2.0**-24
-        squares = np.einsum("ij,ij->i", self.points, self.points)
-        return np.asarray(squares * np.float32(((not self.dot) - rounding) / 2))
+        return _offsets(self.points, self.dot, upper=True)
 
 
 def tile_side(features: int) -> int:
@@ -67,12 +65,33 @@ def compare(a: Panel, b: Panel, chosen: NDArray[np.intp] | None = None) -> None:
         return
     side = tile_side(a.points.shape[1])
     places = np.arange(len(a.samples)) if chosen is None else chosen
-    for rows in spans(len(places), side):
+    tiles = spans(len(places), side)
+    for rows in tiles if a is b else ():
+        points = a.points[rows]
+        _raise_floors(a.lists.take(rows), gram := points @ points.T, points, a.dot)
+        _filter(gram, places[rows], a.points, points, _Side.of(a), _Side.of(a, rows), True, a.dot)
+        del gram
+    for rows in tiles:
         points = a.points[rows if chosen is None else chosen[rows]]
-        for columns in spans(len(b.samples), side, rows.start if a is b else 0):
-            others, triangle = b.points[columns], a is b and rows == columns
-            sides = _Side.of(a), _Side.of(b, columns)
-            _filter(points @ others.T, places[rows], a.points, others, *sides, triangle, a.dot)
+        for columns in spans(len(b.samples), side, rows.stop if a is b else 0):
+            others, sides = b.points[columns], (_Side.of(a), _Side.of(b, columns))
+            _filter(points @ others.T, places[rows], a.points, others, *sides, False, a.dot)
+
+
+def _offsets(points: Scores, dot: bool, upper: bool) -> Scores:
+    rounding = (2 * points.shape[1] + 16) * 2.0**-24 * (-1 if upper else 1)
+    squares = np.einsum("ij,ij->i", points, points)
+    return np.asarray(squares * np.float32(((not dot) + rounding) / 2))
+
+
+def _raise_floors(lists: Neighbors, gram: Scores, points: Scores, dot: bool) -> None:
+    """Give empty lists a floor that enough of these points reach. It spares most exact scores."""
+    rank = len(points) - lists.scores.shape[1] - 1  # one of the best may be the point itself
+    offsets = _offsets(points, dot, upper=False) + np.finfo(np.float32).tiny  # against underflow
+    for rows in spans(len(points), RUN) if rank > 0 else ():
+        reached = np.partition(gram[rows] - offsets, rank, axis=1)[:, rank] - offsets[rows]
+        scores, empty = lists.scores[rows], lists.indices[rows, :1] == NONE
+        np.maximum(scores, (1 if dot else 2) * reached[:, None], out=scores, where=empty)
 
 
 class _Side(NamedTuple):

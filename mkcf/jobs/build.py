@@ -151,7 +151,7 @@ class _Build:
         if self._writer and self._options.features:
             blocks = self._writer.copy_features(source, blocks)
         with reporter.stage(f"Reading {source.origin}"):
-            embedding = fit_embedding(source, blocks, self._options, pool, threads)
+            embedding = fit_embedding(source, blocks, self._options, pool, threads, reading)
         reporter.note(f"{source.origin}: {embedding}")
         if self._writer:
             self._writer.add_view(features, *embedding.saved())

@@ -122,9 +122,17 @@ def block_memory(source: Source) -> int:
 
 
 def fit_embedding(
-    source: Source, blocks: Iterable[Block], options: BuildOptions, pool: Pool, threads: int
+    source: Source,
+    blocks: Iterable[Block],
+    options: BuildOptions,
+    pool: Pool,
+    threads: int,
+    reading: int,
 ) -> Embedding:
-    """Choose and fit the scaling, in one pass over `blocks`; principal axes take another."""
+    """Choose and fit the scaling, in one pass over `blocks`.
+
+    Principal axes take another, with `reading` bytes for it.
+    """
     blocks = iter(blocks)
     first = next(blocks)
     head = first[: max(1, min(CENTER_ROWS, rows.DENSE_ENTRIES // first.shape[1]))].copy()
@@ -150,17 +158,18 @@ def fit_embedding(
         return embedding
     unasked = options.preset == "default" and not options.scale and not options.metric
     if unasked and (scale, metric) == ("none", "cosine") and embedding.features in PCA_FEATURES:
-        center, axes = principal_axes(_sampled_rows(source, embedding), embedding.features)
+        sampled = _sampled_rows(source, embedding, reading)
+        center, axes = principal_axes(sampled, embedding.features)
         return replace(embedding, center=center, axes=axes)
     # Any point among the data takes an offset away, and one of their own values rounds nothing.
     center = np.sort(embedding.scale_dense(head)[0], axis=0)[head.shape[0] // 2]
     return replace(embedding, center=center)
 
 
-def _sampled_rows(source: Source, embedding: Embedding) -> Iterator[Floats]:
+def _sampled_rows(source: Source, embedding: Embedding, reading: int) -> Iterator[Floats]:
     """About PCA_ROWS scaled rows, the same ones however the blocks are cut."""
     rng, share = np.random.default_rng(0), PCA_ROWS / source.shape[-2]
-    for block in rows.row_blocks(source, rows.least_memory(source)):
+    for block in rows.row_blocks(source, reading):
         chosen = np.flatnonzero(rng.random(block.shape[0]) < share)
         for span in spans(len(chosen), rows.DENSE_ENTRIES // 2 // embedding.features):
             yield embedding.scale_dense(block[chosen[span]])[0]

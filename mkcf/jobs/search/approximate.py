@@ -28,7 +28,7 @@ MOST_VISITS = 128  # cells per sample, on average; this keeps the search sub-qua
 LEAST_SAMPLES = 2000
 LEAST_BANDS = 4
 # Each panel reads most cells, so a large one is faster.
-LEAST_PANEL_BYTES, MOST_PANEL_BYTES = 4 * MIB, 72 * MIB
+LEAST_PANEL_BYTES, MOST_PANEL_BYTES = 4 * MIB, 48 * MIB
 PIECE_BYTES = 2 * MIB
 TRAINING_BYTES = 24 * MIB
 
@@ -80,7 +80,8 @@ class ApproximateSearch(FeatureSearch):
             for cell, (first, last) in enumerate(pairwise([0, *np.cumsum(self._sizes).tolist()]))
             for piece in spans(last, self._piece_rows, first)
         ]
-        bands = round_up(-(-samples * _row_bytes(*shape) // MOST_PANEL_BYTES), LEAST_BANDS)
+        panels = -(-samples * _row_bytes(*shape) // MOST_PANEL_BYTES)
+        bands = max(LEAST_BANDS, round_up(panels, 2))
         self._bands = spans(samples, round_up(-(-samples // bands), block))
         rows = [float(length(band)) for band in self._bands]
         self.work = rows + [count * float(self.index["visits"]) for count in rows]
