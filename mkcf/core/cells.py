@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mkcf.core.kmeans import kmeans, lloyd
+from mkcf.core.parallel import Pool
 from mkcf.spans import spans
 
 Singles = NDArray[np.float32]
@@ -27,9 +28,9 @@ def block_rows(cells: int) -> int:
     return 8 * max(1, min(BLOCK_ROWS, BLOCK_ENTRIES // cells) // 8)
 
 
-def place_centers(sample: Singles, cells: int, rng: np.random.Generator) -> Singles:
+def place_centers(sample: Singles, cells: int, rng: np.random.Generator, pool: Pool) -> Singles:
     """Rough k-means centres, ordered so that neighbouring cells tend to be stored together."""
-    centers = lloyd(sample, sample[rng.choice(len(sample), cells, replace=False)], 5)
+    centers = lloyd(sample, sample[rng.choice(len(sample), cells, replace=False)], 5, pool)
     regions = kmeans(centers, math.isqrt(cells), rng, restarts=1)
     return np.asarray(centers[np.argsort(regions, kind="stable")], np.float32)
 

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csc_array
 
+from mkcf.core.parallel import Pool
 from mkcf.spans import spans
 
 Points = NDArray[np.floating[Any]]
@@ -24,11 +25,11 @@ def kmeans(
     return fill_empty_clusters(labels, clusters, errors)
 
 
-def lloyd(points: Points, centers: Points, iterations: int) -> Points:
+def lloyd(points: Points, centers: Points, iterations: int, pool: Pool | None = None) -> Points:
     """Move each centre to the mean of its points, until the squared error stops falling."""
     previous = np.inf
     for _ in range(iterations):
-        labels, errors = nearest_center(points, centers)
+        labels, errors = nearest_center(points, centers, pool)
         ones, steps = np.ones(len(points), points.dtype), np.arange(len(points) + 1)
         sums = csc_array((ones, labels, steps), (len(centers), len(points))) @ points
         sizes = np.bincount(labels, minlength=len(centers))[:, None].astype(points.dtype)
@@ -40,17 +41,20 @@ def lloyd(points: Points, centers: Points, iterations: int) -> Points:
 
 
 def nearest_center(
-    points: Points, centers: Points
+    points: Points, centers: Points, pool: Pool | None = None
 ) -> tuple[NDArray[np.int32], NDArray[np.float64]]:
     """Each point's nearest centre, and its squared distance from it."""
     labels, errors = np.empty(len(points), np.int32), np.empty(len(points))
     half_norms = _squared_norms(centers) / 2
-    for rows in spans(len(points), max(1, BLOCK_ENTRIES // len(centers))):
+
+    def assign(rows: slice) -> None:
         closeness = points[rows] @ centers.T
         closeness -= half_norms
         labels[rows] = closeness.argmax(axis=1)
         best = np.take_along_axis(closeness, labels[rows, None], axis=1)[:, 0]
         errors[rows] = np.maximum(_squared_norms(points[rows]) - 2 * best, 0)
+
+    (pool or Pool()).run(assign, spans(len(points), max(1, BLOCK_ENTRIES // len(centers))))
     return labels, errors
 
 

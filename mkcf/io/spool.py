@@ -32,6 +32,13 @@ class SpooledArray:
     def __setitem__(self, rows: slice, array: NDArray[Any]) -> None:
         self._transfer(os.pwritev, np.ascontiguousarray(array, self.dtype), rows.start or 0)
 
+    def take(self, rows: NDArray[np.int32]) -> NDArray[Any]:
+        """Scattered rows, each small enough for one read."""
+        array = np.empty((len(rows), *self.shape[1:]), self.dtype)
+        for row, place in zip(rows.tolist(), array, strict=True):
+            os.preadv(self.descriptor, [place], self.offset + row * place.nbytes)
+        return array
+
     def _transfer(self, call: Any, array: NDArray[Any], first: int) -> None:
         position = self.offset + first * math.prod(self.shape[1:]) * self.dtype.itemsize
         pending = array.reshape(-1).view(np.uint8)

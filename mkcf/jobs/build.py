@@ -8,13 +8,8 @@ from contextlib import ExitStack, closing
 from dataclasses import asdict, dataclass, replace
 from datetime import UTC, datetime
 from functools import partial
-from itertools import groupby
 from pathlib import Path
 
-from mkcf.catalog import Ranking
-from mkcf.core.kernels import sparse_kernel, symmetric_pattern
-from mkcf.core.neighbors import Neighbors
-from mkcf.core.weighting import choose_recipes, weigh
 from mkcf.errors import InputError, UsageError
 from mkcf.io import publish, rows, store
 from mkcf.io.archive import is_archive
@@ -24,7 +19,7 @@ from mkcf.io.source import Dataset, Input
 from mkcf.io.spool import Spool
 from mkcf.io.store import Store, StoreWriter
 from mkcf.io.workspace import Workspace, open_workspace
-from mkcf.jobs.build_plan import WRITING, BuildPlan, plan_build
+from mkcf.jobs.build_plan import BuildPlan, plan_build
 from mkcf.jobs.parts import Parts, Shares
 from mkcf.jobs.runtime import Runtime, versions
 from mkcf.jobs.scheduler import DASK_MEMORY, Scheduler
@@ -35,6 +30,7 @@ from mkcf.jobs.search.points import plan_pass
 from mkcf.jobs.search.precomputed import open_precomputed
 from mkcf.jobs.views import Embedding, fit_embedding
 from mkcf.jobs.worker import Order
+from mkcf.jobs.writing import WRITING, write_ranking
 from mkcf.memory import MIB, format_size, peak_memory, release_freed_memory
 from mkcf.options import BuildOptions, ReadOptions, Share
 from mkcf.progress import abridged
@@ -187,30 +183,13 @@ class _Build:
         return parts
 
     def _store(self, parts: Parts, samples: int) -> None:
+        pool = self._runtime.pool
         if self._writer:
             for layer in range(len(parts.search.rankings)):
                 release_freed_memory()
                 merged = parts.search.finish(layer, parts.merge(layer, samples, self._plan.width))
-                _write_ranking(self._writer, *merged, self._options)
+                write_ranking(self._writer, *merged, self._options.preset, pool, self._plan.room)
                 del merged
-
-
-def _write_ranking(
-    writer: StoreWriter, ranking: Ranking, lists: Neighbors, options: BuildOptions
-) -> None:
-    """Store the lists, and the preset's kernels made from them."""
-    indices, values, diagonal = lists.switch_sign(ranking.sign)
-    writer.add_ranking(ranking, indices=indices, values=values, diagonal=diagonal)
-    lists.switch_sign(ranking.sign)
-    recipes = choose_recipes([ranking], options.preset, indices.shape[1])
-    for width, alike in groupby(recipes, lambda recipe: recipe.width):
-        pattern = symmetric_pattern(indices, width)
-        writer.add_pattern(*pattern)
-        for recipe in alike:
-            kernel = sparse_kernel(pattern, indices, width, partial(weigh, recipe, ranking, lists))
-            writer.add_kernel(recipe, kernel.data, kernel.degree)
-            del kernel
-        del pattern
 
 
 def _is_up_to_date(request: BuildRequest, key: str, runtime: Runtime) -> bool:

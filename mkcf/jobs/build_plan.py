@@ -3,15 +3,14 @@
 import math
 from dataclasses import dataclass
 
-from mkcf.core.kernels import kernel_memory, most_entries
-from mkcf.core.neighbors import lists_memory
 from mkcf.core.scan import score_dtype
 from mkcf.core.weighting import DEFAULT_NEIGHBORS
 from mkcf.errors import InputError
 from mkcf.io.source import Dataset, Input, SparseSource
+from mkcf.jobs import writing
 from mkcf.jobs.runtime import Runtime
 from mkcf.jobs.search import approximate, exact, points, precomputed
-from mkcf.memory import MIB, format_size
+from mkcf.memory import format_size
 from mkcf.options import BuildOptions
 from mkcf.progress import format_duration
 
@@ -19,7 +18,6 @@ from mkcf.progress import format_duration
 BYTES_PER_SECOND = 0.5e9
 OPERATIONS_PER_SECOND = 50e9
 SLOW_SECONDS = 60
-WRITING = 10 * MIB  # chunks being compressed, and a block of weights
 
 
 @dataclass(frozen=True)
@@ -66,18 +64,15 @@ def plan_build(dataset: Dataset, options: BuildOptions, runtime: Runtime) -> Bui
 
 def _least_memory(one: Input, searched: bool, width: int, options: BuildOptions) -> int:
     source, samples = one.source, one.source.shape[-2]
-    if not searched:
-        return points.pass_memory(source) + WRITING
     if one.role != "features":
-        searching = precomputed.least_memory(source, width)
-        lists = lists_memory(samples, width, score_dtype(source.dtype))
-    else:
-        searching = max(exact.least_memory(source, width), points.pass_memory(source) + WRITING)
-        if options.search == "approx":
-            searching = max(searching, approximate.least_memory(source, width))
-        lists = lists_memory(samples, width)
-    kernel = kernel_memory(samples, most_entries(samples, width)) + 32 * samples
-    return max(searching, lists + kernel + WRITING)
+        writing_lists = writing.least_memory(samples, width, score_dtype(source.dtype))
+        return max(precomputed.least_memory(source, width), writing_lists)
+    stages = [points.pass_memory(source) + writing.WRITING]
+    if searched:
+        stages += exact.least_memory(source, width), writing.least_memory(samples, width, "float32")
+    if searched and options.search == "approx":
+        stages.append(approximate.least_memory(source, width))
+    return max(stages)
 
 
 def _size(one: Input) -> int:

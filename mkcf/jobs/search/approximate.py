@@ -11,6 +11,7 @@ from mkcf.core.cells import Singles, block_rows, cell_count, margins, place_cent
 from mkcf.core.kmeans import nearest_center
 from mkcf.core.neighbors import Found, Indices, Neighbors, lists_memory
 from mkcf.core.pairs import Panel, compare, tile_side
+from mkcf.core.parallel import Pool
 from mkcf.io.source import Input, Source
 from mkcf.io.spool import SpooledArray
 from mkcf.io.workspace import Arrays
@@ -136,17 +137,18 @@ class ApproximateSearch(FeatureSearch):
             return np.sort(rng.choice(points.samples, count, replace=False)).astype(np.int32)
 
         training = points.take(draw(_training_rows(points.samples, points.dimensions)))
-        centers = place_centers(training, cell_count(points.samples), rng)
+        with Pool(self.threads) as pool:
+            centers = place_centers(training, cell_count(points.samples), rng, pool)
         del training
         queries = draw(QUERIES)
         homes, exact = self._assign_and_query(centers, queries)
         from_queries = margins(points.take(queries), centers)
-        needed = [  # by each true pair, to meet in the one's cell or in the other's
-            np.minimum(own[homes[others]], margins(points.take(others), centers)[:, homes[query]])
-            for query, others, own in zip(queries, exact.indices, from_queries, strict=True)
+        needed = [
+            self._needed(centers, homes, queries[span], exact.indices[span], from_queries[span])
+            for span in spans(QUERIES, max(1, self._piece_rows // self._site.width))
         ]
         affordable = np.quantile(from_queries, min(1, MOST_VISITS / len(centers)))
-        reach = min(np.quantile(needed, SAMPLE_RECALL, method="higher"), affordable)
+        reach = min(np.quantile(np.vstack(needed), SAMPLE_RECALL, method="higher"), affordable)
         return {
             "centers": centers,
             "homes": homes,
@@ -155,6 +157,14 @@ class ApproximateSearch(FeatureSearch):
             "queries": queries,
             "floors": exact.scores[:, -1],
         }
+
+    def _needed(
+        self, centers: Singles, homes: Indices, queries: Indices, others: Indices, own: Singles
+    ) -> Singles:
+        """The reach at which each true pair meets, in the one's cell or in the other's."""
+        back = margins(self._points.take(others.ravel()), centers).reshape(*others.shape, -1)
+        to_query = np.take_along_axis(back, homes[queries, None, None], axis=2)[..., 0]
+        return np.asarray(np.minimum(np.take_along_axis(own, homes[others], axis=1), to_query))
 
     def _assign_and_query(self, centers: Singles, queries: Indices) -> tuple[Indices, Neighbors]:
         """One pass: every sample's cell, and the exact neighbours of the queries."""

@@ -80,10 +80,7 @@ class SpooledPoints:
 
     def take(self, samples: Indices) -> NDArray[np.float32]:
         """Scattered rows of dense points."""
-        rows = np.empty((len(samples), self.dimensions), np.float32)
-        for place, sample in enumerate(samples.tolist()):
-            rows[place] = self._data[sample : sample + 1]
-        return rows
+        return self._data.take(samples)
 
     @property
     def row_entries(self) -> float:
