@@ -59,7 +59,7 @@ def inner_weight(graph: Graph, labels: Labels) -> Floats:
     return sum_within(*graph[:3], labels, np.ones(graph.nodes))
 
 
-def add_edges(graph: Graph, ends: NDArray[np.integer], weights: Floats) -> Graph:
+def add_edges(graph: Graph, ends: NDArray[np.integer], weights: NDArray[np.floating]) -> Graph:
     """A copy with an edge, in both directions, for each column of the (2, edges) array `ends`."""
     order = np.argsort(ends, axis=None, kind="stable")
     rows, columns, both = ends.ravel()[order], ends[::-1].ravel()[order], np.tile(weights, 2)[order]

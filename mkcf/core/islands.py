@@ -1,6 +1,6 @@
 """Bridges between the parts of a graph that no edge joins, from where their samples lie."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +10,6 @@ from mkcf.core.graph import Floats, Graph, Labels, add_edges
 from mkcf.core.linkage import components
 from mkcf.spans import spans
 
-DIMENSIONS = 64  # of the pieces' centres
 BRIDGES = 10  # from each island, at most
 REACH = 2  # the longest bridge's squared length, relative to the shortest's
 SMALL = 0.25  # of the mean cluster's volume
@@ -18,6 +17,8 @@ SMALL = 0.25  # of the mean cluster's volume
 # firmly as touching clusters are. A large one may be a cluster, so its bridges are too faint to
 # matter until the real edges have run out.
 FIRM, FAINT = 0.05, 1e-10
+
+Locate = Callable[[Labels], NDArray[np.float32]]  # from each sample's group, the groups' centres
 
 
 class Bridges(NamedTuple):
@@ -49,13 +50,13 @@ def find_bridges(
     coarse: Graph,
     pieces: Labels,
     counts: Sequence[int],
-    locate: Callable[[Labels], NDArray[np.float32]] | None,
+    locate: Locate | None,
     rng: np.random.Generator,
 ) -> Bridges | None:
     """Link islands to their nearest pieces until none is small and no count is exceeded.
 
-    `coarse` has a node for each of `pieces`, and `locate` gives the centres of groups of samples.
-    Without it, small islands are tied to the rest at random, so that they use up no cluster.
+    `coarse` has a node for each of `pieces`. Without `locate`, small islands are tied to the rest
+    at random, so that they use up no cluster.
     """
     sizes, members = np.bincount(pieces), np.argsort(pieces, kind="stable")
     sample_volume = coarse.volume.sum() / len(pieces) or 1
@@ -90,6 +91,30 @@ def find_bridges(
     return Bridges(samples, np.concatenate([bridges.weights for bridges in found]))
 
 
+def on_small_island(coarse: Graph, clusters: int) -> NDArray[np.bool_]:
+    parts = components(coarse)
+    return _is_small(coarse.volume, parts, clusters)[parts]
+
+
+def nearest_centers(
+    centers: NDArray[np.float32],
+    parts: Labels,
+    sources: NDArray[np.int64],
+    count: int,
+    barred: NDArray[np.bool_] | bool = False,
+) -> Iterator[tuple[NDArray[np.int64], NDArray[np.int64], Floats]]:
+    """Blocks of `sources`, their nearest centres in other parts, and the squared distances."""
+    count = min(count, len(centers) - 1)
+    lengths = np.einsum("ij,ij->i", centers, centers)
+    for block in spans(len(sources), max(1, 2**18 // len(centers))):
+        source = sources[block]
+        squares = lengths[source, None] + lengths - 2 * centers[source] @ centers.T
+        squares[(parts[source, None] == parts) | barred] = np.inf
+        nearest = np.argpartition(squares, count - 1, axis=1)[:, :count]
+        squares = np.take_along_axis(squares, nearest, axis=1)
+        yield source, nearest, np.maximum(squares, 1e-12, dtype=np.float64)
+
+
 def _is_small(volume: Floats, parts: Labels, clusters: int) -> NDArray[np.bool_]:
     return np.bincount(parts, volume) <= SMALL * volume.sum() / clusters
 
@@ -101,15 +126,10 @@ def _nearest_pieces(
     barred: NDArray[np.bool_],
 ) -> tuple[NDArray[np.int64], Floats, Floats]:
     """Bridges from `sources` to other parts not `barred`: ends, shares of 1, squared lengths."""
-    count = min(BRIDGES, len(centers) - 1)
-    lengths = np.einsum("ij,ij->i", centers, centers)
     found = []
-    for block in spans(len(sources), max(1, 2**18 // len(centers))):
-        source = sources[block]
-        squares = lengths[source, None] + lengths - 2 * centers[source] @ centers.T
-        squares[(parts[source, None] == parts) | barred[parts]] = np.inf
-        nearest = np.argpartition(squares, count - 1, axis=1)[:, :count]
-        squares = np.maximum(np.take_along_axis(squares, nearest, axis=1), 1e-12, dtype=np.float64)
+    for source, nearest, squares in nearest_centers(
+        centers, parts, sources, BRIDGES, barred[parts]
+    ):
         within = squares <= REACH * squares.min(axis=1, keepdims=True)
         shares = within / squares**2
         shares /= shares.sum(axis=1, keepdims=True)

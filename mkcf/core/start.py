@@ -1,14 +1,16 @@
 """The multilevel start: weigh the kernels, partition their sum many ways, take the consensus."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import cycle, islice
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from mkcf.core import islands
+from mkcf.core.clumps import Clumps, clumps_memory, find_clumps
 from mkcf.core.consensus import consensus, consensus_memory, stability
 from mkcf.core.fusion import agreement, fuse, fusion_memory
 from mkcf.core.graph import Floats, Graph, Labels, add_edges, contract, refine, sharpen
@@ -30,8 +32,14 @@ WEIGHT_ROUNDS = 4
 # A kernel's agreement, relative to the best, at which it has full weight, and below which none.
 FULL_AGREEMENT, LEAST_AGREEMENT = 0.3, 0.1
 
-# From the kernels' weights and each sample's piece, the pieces' centres.
-Locate = Callable[[Floats, Labels], NDArray[np.float32]]
+
+class Geometry(Protocol):
+    """What the features say about the samples, given the kernels' weights."""
+
+    def centers(self, weights: Floats, groups: Labels) -> NDArray[np.float32]: ...
+
+    def originals(self, weights: Floats) -> Labels:
+        """For each sample, the first one that is equal to it."""
 
 
 @dataclass(frozen=True)
@@ -48,7 +56,7 @@ def start_memory(
     restarts: int | None = None,
     locating: int = 0,
 ) -> int:
-    """Peak bytes of a start, beyond the largest kernel, if `locate` takes `locating`."""
+    """Peak bytes of a start, beyond the largest kernel, if reading features takes `locating`."""
     graph = fusion_memory(samples)
     proposals = 4 * samples * len(LINKAGES) * (restarts or RESTARTS)
     # No kernel is loaded while two graphs are held, or during the consensus.
@@ -58,13 +66,13 @@ def start_memory(
 
 def starter_memory(samples: int) -> int:
     """Bytes that a `Starter` holds between calls."""
-    return 16 * samples + 16 * KEPT_EDGES
+    return 16 * samples + 16 * KEPT_EDGES + clumps_memory(samples, ATOMS)
 
 
 class Starter:
-    """Holds what starts with any of `counts` clusters share: kernel weights, atoms and bridges.
+    """Holds what starts with any of `counts` clusters share: kernel weights, atoms and new edges.
 
-    One kernel is in use at a time. `locate` is called only if the graph has islands to place.
+    One kernel is in use at a time. Features are read only if there are clumps or islands to place.
     """
 
     def __init__(
@@ -72,18 +80,30 @@ class Starter:
         kernels: Sequence[SparseKernel],
         counts: Sequence[int],
         seed: int,
-        locate: Locate | None = None,
+        geometry: Geometry | None = None,
     ) -> None:
         self._kernels, self._seed, most = kernels, seed, max(counts)
         self._weights, self._atoms = _weigh(kernels, most, seed)
         self._kept: dict[bool, Graph] = {}
-        graph, rng = self._graph(sharp=False), np.random.default_rng(seed)
-        pieces = coarsen(graph, HIGHEST_RESOLUTION * most, most, rng)[-1]
-        coarse, pieces = contract(graph, pieces), pieces[self._atoms]
-        del graph
-        self.notes = islands.describe(coarse, pieces, counts, locate is not None)
-        weighted = locate and partial(locate, self._weights)
-        self._bridges = islands.find_bridges(coarse, pieces, counts, weighted, rng)
+        self._clumps: Clumps | None = None
+        rng, locate = np.random.default_rng(seed), None
+        coarse, pieces = self._pieces(most, rng)
+        self.notes = islands.describe(coarse, pieces, counts, geometry is not None)
+        if geometry:
+            locate = partial(geometry.centers, self._weights)
+            stranded = islands.on_small_island(coarse, most)[pieces]
+            self._atoms, self._clumps = find_clumps(
+                self._atoms, pieces, geometry.originals(self._weights), stranded, most, locate, rng
+            )
+        if self._clumps:
+            self.notes += (
+                f"Many rows are copies of others, or nearly. {self._clumped().sum():,} samples "
+                f"were placed by their features, as {len(self._clumps.nodes):,} groups.",
+            )
+            self._kept.clear()
+            del coarse
+            coarse, pieces = self._pieces(most, rng)
+        self._bridges = islands.find_bridges(coarse, pieces, counts, locate, rng)
 
     def start(self, clusters: int, restarts: int | None = None) -> Start:
         rng, sizes = np.random.default_rng([self._seed, clusters]), np.bincount(self._atoms)
@@ -99,7 +119,19 @@ class Starter:
             del graph
         agreed = consensus(proposals, sizes, clusters)
         labels = refine(fuse(self._kernels, self._weights), agreed[self._atoms], rng)
+        if self._clumps:  # their samples' own edges are no guide
+            moved = refine(self._graph(sharp=False), agreed, rng)[self._atoms]
+            labels = np.where(self._clumped(), moved, labels)
         return Start(labels, self._weights, stability(proposals, sizes, agreed))
+
+    def _clumped(self) -> NDArray[np.bool_]:
+        return np.isin(self._atoms, self._clumps.nodes if self._clumps else [])
+
+    def _pieces(self, clusters: int, rng: np.random.Generator) -> tuple[Graph, Labels]:
+        """The graph of pieces much smaller than a cluster, and each sample's piece."""
+        graph = self._graph(sharp=False)
+        pieces = coarsen(graph, HIGHEST_RESOLUTION * clusters, clusters, rng)[-1]
+        return contract(graph, pieces), pieces[self._atoms]
 
     def _graph(self, sharp: bool) -> Graph:
         """The fused graph with a node for each atom."""
@@ -107,6 +139,8 @@ class Starter:
             return self._kept[sharp]
         graph = fuse(self._kernels, self._weights)
         graph = contract(sharpen(graph) if sharp else graph, self._atoms)
+        if self._clumps:
+            graph = self._clumps.rewire(graph)
         if len(graph.data) + 2 * graph.nodes <= KEPT_EDGES:
             self._kept[sharp] = graph
         return graph

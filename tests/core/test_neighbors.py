@@ -86,8 +86,9 @@ def test_pairs_equal_a_stable_sort(seed, samples, features, step, offset, sparse
     np.testing.assert_array_equal(all_pairs(points, 7, step, dot), expected)
 
 
-def test_the_gram_filter_loses_nothing_to_rounding():
+@pytest.mark.parametrize("unit", [1, 1e-26])  # the second's squares underflow
+def test_the_gram_filter_loses_nothing_to_rounding(unit):
     rng = np.random.default_rng(0)
-    X = (rng.standard_normal((400, 30)) + rng.choice([-3000, 3000], (400, 1))).astype(np.float32)
+    X = np.float32(unit * (rng.standard_normal((400, 30)) + rng.choice([-3000, 3000], (400, 1))))
     expected = twins.neighbors(-squared_distances(X.astype(float)).astype(np.float32), 10)
     np.testing.assert_array_equal(all_pairs(X, 10, 150, dot=False), expected)

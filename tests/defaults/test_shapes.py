@@ -113,6 +113,38 @@ def test_a_table_of_nothing_but_repeated_rows_is_clustered_by_where_they_lie(jit
     assert accuracy(result, truth[order]) > 0.97
 
 
+def rounded_measurements(rng, truth):
+    return np.round(3 * np.eye(4)[truth, :3] + rng.standard_normal((len(truth), 3)) * 0.7)
+
+
+def yes_or_no_answers(rng, truth):
+    opinions = np.repeat([[0, 0, 0], [0, 1, 1], [1, 0, 1], [1, 1, 0]], 3, axis=1)[truth]
+    return (opinions ^ (rng.random(opinions.shape) < 0.08)).astype(float)
+
+
+def unevenly_repeated(rng, truth):
+    rows = touching_blobs(rng, 200, 4)[0]
+    popularity = rng.lognormal(0, 1, 50)
+    return rows[4 * rng.choice(50, len(truth), p=popularity / popularity.sum()) + truth]
+
+
+@pytest.mark.parametrize("make", [rounded_measurements, yes_or_no_answers, unevenly_repeated])
+def test_a_table_of_few_distinct_rows_is_clustered_as_well_as_by_its_true_centres(make):
+    truth = np.arange(6000) % 4
+    features = make(np.random.default_rng(0), truth)
+    centers = np.array([features[truth == group].mean(axis=0) for group in range(4)])
+    best = np.mean(np.linalg.norm(features[:, None] - centers, axis=2).argmin(axis=1) == truth)
+    assert accuracy(clustered(features, 4, notes := Notes()), truth) > best - 0.02
+    assert "Many rows are copies" in notes.text
+
+
+def test_rows_that_are_copies_in_one_view_only_are_no_clumps():
+    features, truth = touching_blobs(np.random.default_rng(0), 1200, 4)
+    result = clustered([features, np.eye(4)[truth]], 4, notes := Notes())
+    assert accuracy(result, truth) > 0.99
+    assert "Many rows are copies" not in notes.text
+
+
 def test_more_components_than_clusters_are_joined_by_distance():
     truth = np.arange(900) % 9
     centers = np.c_[200.0 * (truth // 3), 30.0 * (truth % 3)]

@@ -1,0 +1,75 @@
+"""Edges for clumps: samples whose lists hold little but their own copies, exact or near.
+
+Such lists say nothing of what lies around. So a clump becomes one node, with the edges that its
+samples would have if their lists went on to the NEAREST other groups.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mkcf.core.graph import LEAST_WEIGHT, Graph, Labels, add_edges, inner_weight, renumber
+from mkcf.core.islands import Locate, nearest_centers
+
+FEW_COPIES, MANY_COPIES = 6, 16  # that fill a row's narrowest kernel, and most of its widest
+# Shares of the samples. Under the first, the clumps are left as they are. From the second, too
+# little of the graph is sound, and every piece is treated as a clump.
+LEAST_SHARE, MOST_SHARE = 0.1, 0.6
+NEAREST = 20
+
+
+class Clumps(NamedTuple):
+    """Each clump's node, and a row of its new edges, the loop among them."""
+
+    nodes: Labels
+    ends: Labels
+    weights: NDArray[np.float32]
+
+    def rewire(self, graph: Graph) -> Graph:
+        """A copy with these edges in place of the clumps' loops. `graph` is spoilt."""
+        rows = np.repeat(np.arange(graph.nodes, dtype=np.int32), np.diff(graph.indptr))
+        loops = np.flatnonzero(graph.indices == rows)
+        graph.data[loops[np.isin(rows[loops], self.nodes)]] = LEAST_WEIGHT
+        del rows
+        graph = graph._replace(volume=inner_weight(graph, np.zeros(graph.nodes, np.int32)))
+        ends = np.array([np.repeat(self.nodes, self.ends.shape[1]), self.ends.ravel()])
+        return add_edges(graph, ends, self.weights.ravel() / 2)
+
+
+def clumps_memory(samples: int, pieces: int) -> int:
+    return 8 * (NEAREST + 2) * min(samples, samples // FEW_COPIES + pieces)
+
+
+def find_clumps(
+    atoms: Labels,
+    pieces: Labels,
+    originals: Labels,
+    stranded: NDArray[np.bool_],
+    clusters: int,
+    locate: Locate,
+    rng: np.random.Generator,
+) -> tuple[Labels, Clumps | None]:
+    """The samples' atoms once each clump is one, and the clumps, if there are enough to matter.
+
+    Each sample has an atom, a piece, the first row equal to it, and may be on a small island.
+    """
+    samples, copies = len(atoms), np.bincount(originals)[originals]
+    clumped = (copies >= MANY_COPIES) | stranded
+    clumped |= np.mean((copies >= FEW_COPIES) | stranded) >= MOST_SHARE
+    if clumped.mean() < LEAST_SHARE:
+        return atoms, None
+    groups = renumber(np.where(copies >= FEW_COPIES, originals, samples + pieces))
+    merged = renumber(np.where(clumped, groups, samples + atoms))
+    if merged.max() < clusters or not groups.any():
+        return atoms, None
+    sizes, order = np.bincount(groups), rng.permutation(samples)
+    members = order[np.unique(groups[order], return_index=True)[1]]  # one at random from each
+    sources, ends, weights = np.flatnonzero(clumped[members]), [], []
+    alone = np.arange(len(sizes), dtype=np.int32)
+    for source, nearest, squares in nearest_centers(locate(groups), alone, sources, NEAREST):
+        closeness = np.exp(-4 * squares / squares.max(axis=1, keepdims=True))
+        pull = np.column_stack([sizes[source], sizes[nearest] * closeness])
+        weights.append(np.float32(pull * (sizes[source] / pull.sum(axis=1))[:, None]))
+        ends.append(merged[members[np.column_stack([source, nearest])]])
+    return merged, Clumps(merged[members[sources]], np.vstack(ends), np.vstack(weights))
