@@ -52,7 +52,7 @@ def find_clumps(
 ) -> tuple[Labels, Clumps | None]:
     """The samples' atoms once each clump is one, and the clumps, if there are enough to matter.
 
-    Each sample has an atom, a piece, the first row equal to it, and may be on a small island.
+    Each sample has an atom, a piece, the first row equal to it, and may be stranded.
     """
     samples, copies = len(atoms), np.bincount(originals)[originals]
     clumped = (copies >= MANY_COPIES) | stranded

@@ -6,12 +6,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from mkcf.core.graph import Floats, Graph, Labels, add_edges
+from mkcf.core.graph import Floats, Graph, Labels, add_edges, inner_weight
 from mkcf.core.linkage import components
 from mkcf.spans import spans
 
 BRIDGES = 10  # from each island, at most
 REACH = 2  # the longest bridge's squared length, relative to the shortest's
+SEALED = 0.98  # of a piece's volume, inside it
 SMALL = 0.25  # of the mean cluster's volume
 # The weight of an island's bridges, as a share of its volume. A small island is tied on about as
 # firmly as touching clusters are. A large one may be a cluster, so its bridges are too faint to
@@ -91,9 +92,10 @@ def find_bridges(
     return Bridges(samples, np.concatenate([bridges.weights for bridges in found]))
 
 
-def on_small_island(coarse: Graph, clusters: int) -> NDArray[np.bool_]:
-    parts = components(coarse)
-    return _is_small(coarse.volume, parts, clusters)[parts]
+def is_stranded(coarse: Graph, clusters: int) -> NDArray[np.bool_]:
+    """For each piece, whether it is on a small island, or next to no edge leaves it."""
+    parts, inner = components(coarse), inner_weight(coarse, np.arange(coarse.nodes, dtype=np.int32))
+    return _is_small(coarse.volume, parts, clusters)[parts] | (inner > SEALED * coarse.volume)
 
 
 def nearest_centers(

@@ -91,7 +91,7 @@ class Starter:
         self.notes = islands.describe(coarse, pieces, counts, geometry is not None)
         if geometry:
             locate = partial(geometry.centers, self._weights)
-            stranded = islands.on_small_island(coarse, most)[pieces]
+            stranded = islands.is_stranded(coarse, most)[pieces]
             self._atoms, self._clumps = find_clumps(
                 self._atoms, pieces, geometry.originals(self._weights), stranded, most, locate, rng
             )

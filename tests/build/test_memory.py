@@ -87,3 +87,14 @@ def test_the_smallest_budget_for_clustering_gives_the_same_labels(options, tmp_p
     tight = run(*command, "-o", "-", "--max-memory", f"{budget}M", **first_run(tmp_path))
     assert tight.peak_mib < budget
     assert tight.stdout == run(*command, "-o", "-", "--threads", 1).stdout
+
+
+def test_the_smallest_budget_holds_for_a_table_of_copies(tmp_path):
+    rows, truth = blobs(12_000, clusters=5)
+    order = np.random.default_rng(0).permutation(72_000) % len(rows)  # the most clumps there can be
+    mkcf.build_kernels(rows[order], "kernels.zarr", search="approx")
+    budget = smallest_budget("cluster", "-k", 5)
+    tight = run("cluster", "-k", 5, "--max-memory", f"{budget}M", **first_run(tmp_path))
+    assert tight.peak_mib < budget
+    assert "as 12,000 groups" in tight.stderr
+    assert scores(labels_in("smkcf-k5"), truth[order])["acc"] > 0.99

@@ -128,7 +128,13 @@ def unevenly_repeated(rng, truth):
     return rows[4 * rng.choice(50, len(truth), p=popularity / popularity.sum()) + truth]
 
 
-@pytest.mark.parametrize("make", [rounded_measurements, yes_or_no_answers, unevenly_repeated])
+def nearly_repeated(rng, truth):
+    return unevenly_repeated(rng, truth) + rng.normal(0, 0.01, (len(truth), 10))
+
+
+@pytest.mark.parametrize(
+    "make", [rounded_measurements, yes_or_no_answers, unevenly_repeated, nearly_repeated]
+)
 def test_a_table_of_few_distinct_rows_is_clustered_as_well_as_by_its_true_centres(make):
     truth = np.arange(6000) % 4
     features = make(np.random.default_rng(0), truth)
