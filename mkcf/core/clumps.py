@@ -10,7 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mkcf.core.graph import LEAST_WEIGHT, Graph, Labels, add_edges, inner_weight, renumber
-from mkcf.core.islands import Locate, nearest_centers
+from mkcf.core.islands import Locate
+from mkcf.core.neighbors import Neighbors
+from mkcf.core.pairs import Panel, compare
 
 FEW_COPIES, MANY_COPIES = 6, 16  # that fill a row's narrowest kernel, and most of its widest
 # Shares of the samples. Under the first, the clumps are left as they are. From the second, too
@@ -65,11 +67,18 @@ def find_clumps(
         return atoms, None
     sizes, order = np.bincount(groups), rng.permutation(samples)
     members = order[np.unique(groups[order], return_index=True)[1]]  # one at random from each
-    sources, ends, weights = np.flatnonzero(clumped[members]), [], []
-    alone = np.arange(len(sizes), dtype=np.int32)
-    for source, nearest, squares in nearest_centers(locate(groups), alone, sources, NEAREST):
-        closeness = np.exp(-4 * squares / squares.max(axis=1, keepdims=True))
-        pull = np.column_stack([sizes[source], sizes[nearest] * closeness])
-        weights.append(np.float32(pull * (sizes[source] / pull.sum(axis=1))[:, None]))
-        ends.append(merged[members[np.column_stack([source, nearest])]])
-    return merged, Clumps(merged[members[sources]], np.vstack(ends), np.vstack(weights))
+    sources = np.flatnonzero(clumped[members])
+    nearest, scores, _ = _nearest(locate(groups)).take(sources.astype(np.int32))
+    closeness = np.exp(-4 * scores / np.minimum(scores[:, -1:], -1e-12))
+    pull = np.column_stack([sizes[sources], sizes[nearest] * closeness])
+    pull *= (sizes[sources] / pull.sum(axis=1))[:, None]
+    nodes = merged[members]
+    ends = nodes[np.column_stack([sources, nearest])]
+    return merged, Clumps(nodes[sources], ends, pull.astype(np.float32))
+
+
+def _nearest(centers: NDArray[np.float32]) -> Neighbors:
+    lists = Neighbors.empty(len(centers), min(NEAREST, len(centers) - 1), np.float32)
+    panel = Panel(np.arange(len(centers), dtype=np.int32), centers, lists)
+    compare(panel, panel)
+    return lists

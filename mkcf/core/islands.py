@@ -1,6 +1,6 @@
 """Bridges between the parts of a graph that no edge joins, from where their samples lie."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -98,25 +98,6 @@ def is_stranded(coarse: Graph, clusters: int) -> NDArray[np.bool_]:
     return _is_small(coarse.volume, parts, clusters)[parts] | (inner > SEALED * coarse.volume)
 
 
-def nearest_centers(
-    centers: NDArray[np.float32],
-    parts: Labels,
-    sources: NDArray[np.int64],
-    count: int,
-    barred: NDArray[np.bool_] | bool = False,
-) -> Iterator[tuple[NDArray[np.int64], NDArray[np.int64], Floats]]:
-    """Blocks of `sources`, their nearest centres in other parts, and the squared distances."""
-    count = min(count, len(centers) - 1)
-    lengths = np.einsum("ij,ij->i", centers, centers)
-    for block in spans(len(sources), max(1, 2**18 // len(centers))):
-        source = sources[block]
-        squares = lengths[source, None] + lengths - 2 * centers[source] @ centers.T
-        squares[(parts[source, None] == parts) | barred] = np.inf
-        nearest = np.argpartition(squares, count - 1, axis=1)[:, :count]
-        squares = np.take_along_axis(squares, nearest, axis=1)
-        yield source, nearest, np.maximum(squares, 1e-12, dtype=np.float64)
-
-
 def _is_small(volume: Floats, parts: Labels, clusters: int) -> NDArray[np.bool_]:
     return np.bincount(parts, volume) <= SMALL * volume.sum() / clusters
 
@@ -128,10 +109,15 @@ def _nearest_pieces(
     barred: NDArray[np.bool_],
 ) -> tuple[NDArray[np.int64], Floats, Floats]:
     """Bridges from `sources` to other parts not `barred`: ends, shares of 1, squared lengths."""
+    count = min(BRIDGES, len(centers) - 1)
+    lengths = np.einsum("ij,ij->i", centers, centers)
     found = []
-    for source, nearest, squares in nearest_centers(
-        centers, parts, sources, BRIDGES, barred[parts]
-    ):
+    for block in spans(len(sources), max(1, 2**18 // len(centers))):
+        source = sources[block]
+        squares = lengths[source, None] + lengths - 2 * centers[source] @ centers.T
+        squares[(parts[source, None] == parts) | barred[parts]] = np.inf
+        nearest = np.argpartition(squares, count - 1, axis=1)[:, :count]
+        squares = np.maximum(np.take_along_axis(squares, nearest, axis=1), 1e-12, dtype=np.float64)
         within = squares <= REACH * squares.min(axis=1, keepdims=True)
         shares = within / squares**2
         shares /= shares.sum(axis=1, keepdims=True)
