@@ -14,7 +14,7 @@ from scipy.sparse import save_npz
 
 from benchmarks.contenders import REPEATS
 from benchmarks.datasets import load
-from benchmarks.inputs import mnist, scratch, write_kernels
+from benchmarks.inputs import KERNELS, mnist, scratch, write_kernels
 from benchmarks.process import MKCF, measure, table_row
 
 ALL_FEATURES = "--scale", "unit"  # as the peers search: no principal components
@@ -77,13 +77,15 @@ def dense_zarr(folder):
 
 
 def dense_hdf5(folder):
-    write_kernels(source := folder / "K.h5", 20_000, None)
-    compare(
-        "6.4 GB of HDF5",
-        processes(build(source)),
-        ("`argpartition`", contender("argpartition_hdf5", source)),
-        ("only reading it", contender("read_hdf5", source)),
-    )
+    source = folder / "K.h5"
+    for samples, names in ((20_000, tuple(KERNELS)), (60_000, ("linear",))):
+        write_kernels(source, samples, None, names)
+        compare(
+            f"{source.stat().st_size / 1e9:.1f} GB of HDF5, {len(names)} x {samples:,}²",
+            processes(build(source)),
+            ("`argpartition`", contender("argpartition_hdf5", source)),
+            ("only reading it", contender("read_hdf5", source)),
+        )
 
 
 def exact(folder):
@@ -153,5 +155,5 @@ if __name__ == "__main__":
     table_row("stage", "mkcf", "beside", "its time", "times as fast", header=True)
     for stage in STAGES:
         if stage.__name__ in sys.argv or len(sys.argv) == 1:
-            with scratch(7) as temporary:
+            with scratch(15) as temporary:
                 stage(temporary)
