@@ -66,16 +66,22 @@ def compare(a: Panel, b: Panel, chosen: NDArray[np.intp] | None = None) -> None:
     side = tile_side(a.points.shape[1])
     places = np.arange(len(a.samples)) if chosen is None else chosen
     tiles = spans(len(places), side)
+    # One buffer for all tiles: under some allocators, as Dask's, each new one is faulted in anew.
+    buffer = np.empty(min(side, len(places)) * min(side, len(b.samples)), np.float32)
     for rows in tiles if a is b else ():
         points = a.points[rows]
-        _raise_floors(a.lists.take(rows), gram := points @ points.T, points, a.dot)
+        _raise_floors(a.lists.take(rows), gram := _gram(points, points, buffer), points, a.dot)
         _filter(gram, places[rows], a.points, points, _Side.of(a), _Side.of(a, rows), True, a.dot)
-        del gram
     for rows in tiles:
         points = a.points[rows if chosen is None else chosen[rows]]
         for columns in spans(len(b.samples), side, rows.stop if a is b else 0):
             others, sides = b.points[columns], (_Side.of(a), _Side.of(b, columns))
-            _filter(points @ others.T, places[rows], a.points, others, *sides, False, a.dot)
+            gram = _gram(points, others, buffer)
+            _filter(gram, places[rows], a.points, others, *sides, False, a.dot)
+
+
+def _gram(x: Scores, y: Scores, buffer: Scores) -> Scores:
+    return np.matmul(x, y.T, out=buffer[: len(x) * len(y)].reshape(len(x), len(y)))
 
 
 def _offsets(points: Scores, dot: bool, upper: bool) -> Scores:
