@@ -6,7 +6,7 @@ import numpy as np
 from distributed import LocalCluster
 
 import mkcf
-from benchmarks.inputs import mnist, scratch
+from benchmarks.inputs import mnist, scratch, write_shifted_digits
 from benchmarks.process import table_row
 from mkcf.io.workspace import write_arrays
 
@@ -27,19 +27,23 @@ def checkpoint_seconds(source):
     return time.perf_counter() - started
 
 
+def dask_seconds(source, workers):
+    np.save(small := source.with_name("small.npy"), mnist()[0][:3000])
+    options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    with LocalCluster(n_workers=workers, **options) as cluster:
+        timed_build(small, scheduler=cluster.scheduler_address)  # imports and compiles
+        return timed_build(source, scheduler=cluster.scheduler_address)
+
+
 def main():
-    table_row("exact search, 70,000 x 784", "seconds", header=True)
-    with scratch(2) as folder:
-        np.save(small := folder / "small.npy", mnist()[0][:3000])
-        np.save(source := folder / "X.npy", mnist()[0])
-        for workers in (1, 2):
-            options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
-            with LocalCluster(n_workers=workers, **options) as cluster:
-                timed_build(small, scheduler=cluster.scheduler_address)  # imports and compiles
-                seconds = timed_build(source, scheduler=cluster.scheduler_address)
-            table_row(f"Dask, {workers} x 1 thread", f"{seconds:.1f}")
-        table_row("plain, 2 threads", f"{timed_build(source, threads=2):.1f}")
-        table_row("of which writing and reading its parts", f"{checkpoint_seconds(source):.2f}")
+    titles = "Dask, 1 worker", "Dask, 2 workers", "plain, 2 threads", "of which checkpoints"
+    table_row("exact search", *titles, "gain from the second worker", header=True)
+    for samples in (70_000, 140_000):
+        with scratch(2) as folder:
+            write_shifted_digits(source := folder / "X.zarr", samples)
+            one, two = dask_seconds(source, 1), dask_seconds(source, 2)
+            times = one, two, timed_build(source, threads=2), checkpoint_seconds(source)
+        table_row(f"{samples:,} x 784", *(f"{t:.3g} s" for t in times), f"{one / two:.2f}")
 
 
 if __name__ == "__main__":
