@@ -111,11 +111,12 @@ def _nearest_pieces(
     """Bridges from `sources` to other parts not `barred`: ends, shares of 1, squared lengths."""
     count = min(BRIDGES, len(centers) - 1)
     lengths = np.einsum("ij,ij->i", centers, centers)
+    barred_pieces = barred[parts]
     found = []
     for block in spans(len(sources), max(1, 2**18 // len(centers))):
         source = sources[block]
         squares = lengths[source, None] + lengths - 2 * centers[source] @ centers.T
-        squares[(parts[source, None] == parts) | barred[parts]] = np.inf
+        squares[(parts[source, None] == parts) | barred_pieces] = np.inf
         nearest = np.argpartition(squares, count - 1, axis=1)[:, :count]
         squares = np.maximum(np.take_along_axis(squares, nearest, axis=1), 1e-12, dtype=np.float64)
         within = squares <= REACH * squares.min(axis=1, keepdims=True)
