@@ -40,7 +40,7 @@ def merge_order(graph: Graph) -> NDArray[np.int32]:
 
 def connected_components(graph: Graph) -> Labels:
     """Each node's connected component."""
-    return _groups_after(merge_order(graph), graph.nodes)
+    return groups_after(merge_order(graph), graph.nodes)
 
 
 def agglomerate(graph: Graph, clusters: int, floor: float) -> Labels:
@@ -54,7 +54,7 @@ def agglomerate(graph: Graph, clusters: int, floor: float) -> Labels:
     stop = len(merges) - int(np.argmax(large[::-1]))  # the last peak
     while stop < len(merges) and large[stop] > clusters:
         stop += 1
-    groups = _groups_after(merges[:stop], graph.nodes)
+    groups = groups_after(merges[:stop], graph.nodes)
     kept = np.argsort(-np.bincount(groups, graph.volume), kind="stable")[:clusters].astype(np.int32)
     while len(spare := np.delete(np.arange(groups.max() + 1), kept)):
         joined = absorb(contract(graph, groups), spare)
@@ -77,7 +77,8 @@ def _count_large(merges: NDArray[np.int32], volume: Floats, floor: float) -> lis
     return counts
 
 
-def _groups_after(merges: NDArray[np.int32], nodes: int) -> Labels:
+def groups_after(merges: NDArray[np.int32], nodes: int) -> Labels:
+    """Each node's group, once these rows of `merge_order` are done."""
     owner = np.arange(nodes)
     owner[merges[:, 1]] = merges[:, 0]
     while not np.array_equal(higher := owner[owner], owner):

@@ -101,7 +101,7 @@ def replicate(
     chance: float,
     rng: np.random.Generator,
 ) -> Replication:
-    halves = partition_halves(graph, clusters, resolution, rng)
+    halves = partition_halves(graph, clusters, 0, resolution, rng)
     pairs = zip(halves[::2], halves[1::2], strict=True)
     between = np.mean([_likeness(first, second, sizes) for first, second in pairs])
     with_whole = np.mean([_likeness(half, labels, sizes) for half in halves])
@@ -114,15 +114,19 @@ def replicate(
 
 
 def partition_halves(
-    graph: Graph, clusters: int, resolution: float, rng: np.random.Generator
+    graph: Graph, clusters: int, least_share: float, resolution: float, rng: np.random.Generator
 ) -> list[Labels]:
-    """Labels for all the nodes, by a random half of them, then by the other half, and so on."""
+    """Labels for all the nodes, by a random half of them, then by the other half, and so on.
+
+    A cluster needs `least_share` of the volume.
+    """
     partitions = []
     for _ in range(TUNING.halvings):
         is_first = rng.permutation(graph.nodes) % 2 == 0
         for half in (is_first, ~is_first):
             with _weighted(graph, np.where(half, 1, LEFT_OUT).astype(np.float32)) as thinned:
-                partitions.append(by_modularity(thinned, clusters, 0, resolution, rng))
+                floor = least_share * thinned.volume.sum()
+                partitions.append(by_modularity(thinned, clusters, floor, resolution, rng))
     return partitions
 
 

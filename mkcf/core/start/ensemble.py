@@ -126,22 +126,21 @@ class Starter:
 
     def start(self, clusters: int, restarts: int | None = None, counted: bool = False) -> Start:
         """If `counted`, the number comes from `rank_counts`, and has room for the small groups."""
-        rng, groups = np.random.default_rng([self._seed, clusters]), self._small_groups
-        labels, freed = self._agree(clusters, restarts or RESTARTS, rng), 0
-        waiting = small_clusters.passengers(groups, labels)
-        impure = small_clusters.impure_clusters(groups, labels)
-        while freed < (most := min(len(waiting) + impure, clusters - 1)):
-            spare = most if counted else impure + self._arbitrary_borders(labels, rng)
-            more, impure = min(most, freed + spare), 0
-            if more == freed:
+        rng = np.random.default_rng([self._seed, clusters])
+        of_nodes = self._of_nodes(small_clusters.candidates(self._small_groups, clusters))
+        large = clusters - counted * int(of_nodes.max() + 1)
+        labels = self._agree(large, of_nodes, restarts or RESTARTS, rng)
+        waiting = small_clusters.passengers(of_nodes, labels)
+        if large + len(waiting) < clusters:
+            return self.start(clusters, restarts)
+        while (wanted := large + len(waiting) - clusters) and large > 1:
+            labels, before = self._merge_arbitrary(labels, of_nodes, wanted, rng), large
+            if (large := int(labels.max()) + 1) == before:
                 break
-            fewer = self._agree(clusters - more, restarts or RESTARTS, rng)
-            if len(still_waiting := small_clusters.passengers(groups, fewer)) < more:
-                break
-            labels, freed, waiting = fewer, more, still_waiting
-        promoted = np.isin(groups, waiting[:freed])
-        labels[promoted] = clusters - freed + np.searchsorted(waiting, groups[promoted])
-        return Start(labels, self._fusion.weights)
+        promoted = waiting[: clusters - large]
+        moved = np.isin(of_nodes, promoted)
+        labels[moved] = large + np.searchsorted(promoted, of_nodes[moved])
+        return Start(self._refine(labels, rng), self._fusion.weights)
 
     def _repair(
         self, counts: Sequence[int], geometry: Geometry | None, rng: np.random.Generator
@@ -171,15 +170,17 @@ class Starter:
         if counts:
             self._bridges = components.find_bridges(coarse, communities, wanted, locate, rng)
 
-    def _agree(self, clusters: int, restarts: int, rng: np.random.Generator) -> Labels:
-        """The consensus of two partitions for each restart, as labels of the samples."""
-        graph, sizes = self._bridged(self._graph()), np.bincount(self._supernodes)
+    def _agree(
+        self, clusters: int, groups: Labels, restarts: int, rng: np.random.Generator
+    ) -> Labels:
+        """The consensus of two partitions for each restart, as labels of the supernodes."""
+        graph, sizes = self._faded(self._graph(), groups), self._sizes(groups)
         least_share = max(TUNING.outlying / clusters, self._floor / sizes.sum())
         floor = least_share * graph.volume.sum()
         partitions = [by_linkage(graph, clusters, floor, rng)]
         if TUNING.clean_cut < partition_quality(graph, partitions[0])[0] < TUNING.noisy_cut:
             del graph
-            graph, partitions = self._bridged(self._fused(sharp=True)), []
+            graph, partitions = self._faded(self._fused(sharp=True), groups), []
         while len(partitions) < restarts:
             partitions.append(by_linkage(graph, clusters, floor, rng))
         resolution = float(np.median([holding_resolution(graph, one) for one in partitions]))
@@ -188,16 +189,26 @@ class Starter:
         ]
         cuts = np.array([partition_quality(graph, one)[0] for one in partitions]) + 1e-3
         votes = (cuts.min() / cuts) ** TUNING.voting_power
-        agreed = consensus(partitions, votes, sizes, least_share * sizes.sum())
-        del graph
-        return self._refine(agreed, rng)
+        return consensus(partitions, votes, sizes, least_share * sizes.sum())
 
-    def _arbitrary_borders(self, labels: Labels, rng: np.random.Generator) -> int:
-        graph, of_nodes = self._bridged(self._graph()), renumber(self._of_nodes(labels))
-        resolution = holding_resolution(graph, of_nodes)
-        halves = partition_halves(graph, int(of_nodes.max()) + 1, resolution, rng)
+    def _merge_arbitrary(
+        self, labels: Labels, groups: Labels, most: int, rng: np.random.Generator
+    ) -> Labels:
+        graph = self._faded(self._graph(), groups)
+        resolution, count = holding_resolution(graph, labels), int(labels.max()) + 1
+        halves = partition_halves(graph, count, TUNING.outlying / count, resolution, rng)
+        return small_clusters.merge_arbitrary(graph, self._sizes(groups), halves, labels, most)
+
+    def _sizes(self, groups: Labels) -> Floats:
         sizes = np.bincount(self._supernodes)
-        return small_clusters.arbitrary_borders(graph, sizes, halves, of_nodes)
+        return np.where(groups == small_clusters.NO_GROUP, sizes, small_clusters.FADED * sizes)
+
+    def _faded(self, graph: Graph, groups: Labels) -> Graph:
+        graph = self._bridged(graph)
+        if (groups == small_clusters.NO_GROUP).all():
+            return graph
+        self._kept = None  # it may be the one that is overwritten
+        return small_clusters.faded(graph, groups)
 
     def _of_nodes(self, labels: Labels) -> Labels:
         """For each supernode, the label of one of its samples."""

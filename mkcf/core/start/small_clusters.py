@@ -10,15 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from mkcf.core.graph.csr import Graph, crossings, inner_weight
-from mkcf.core.graph.linkage import connected_components
-from mkcf.core.quality.metrics import contingency
+from mkcf.core.graph.csr import Graph, crossings, inner_weight, scale_edges
+from mkcf.core.graph.linkage import connected_components, groups_after, merge_order
 from mkcf.core.start.components import Wanted, is_small
 from mkcf.core.start.tuning import TUNING
-from mkcf.types import Labels, Mask
+from mkcf.types import Floats, Labels, Mask
 
 NO_GROUP = -1
-WHOLE = 0.75  # a share of a cluster that is nearer to all of it than to half
+FADED = 2.0**-10
 
 
 def find_small_groups(
@@ -41,44 +40,42 @@ def find_small_groups(
     return np.where(sizes >= min_size, ranks, NO_GROUP).astype(np.int32)[groups]
 
 
+def candidates(groups: Labels, clusters: int) -> Labels:
+    """The groups that could each get a cluster. Where most samples are in one, none stands out."""
+    most = clusters - 1 if np.mean(groups == NO_GROUP) > 0.5 else 0
+    return np.where(groups < most, groups, NO_GROUP)
+
+
+def faded(graph: Graph, groups: Labels) -> Graph:
+    """The graph, overwritten, in which the nodes of `groups` follow the others but sway none."""
+    weights = np.where(groups == NO_GROUP, 1, FADED).astype(np.float32)
+    return scale_edges(graph, lambda starts, ends: np.minimum(weights[starts], weights[ends]))
+
+
 def passengers(groups: Labels, labels: Labels) -> NDArray[np.int64]:
     """The groups that can leave their clusters without emptying one, largest first."""
     grouped = groups != NO_GROUP
-    has_body = np.bincount(labels, grouped) < np.bincount(labels) / 2
-    leader = np.full(len(has_body), len(groups))
-    np.minimum.at(leader, labels[grouped], groups[grouped])
-    return np.setdiff1d(groups[grouped], leader[~has_body]).astype(np.int64)
+    has_body = np.bincount(labels, ~grouped) > 0
+    return np.setdiff1d(groups[grouped], groups[~has_body[labels]]).astype(np.int64)
 
 
-def impure_clusters(groups: Labels, labels: Labels) -> int:
-    """How many clusters are mostly one small group, but took in others along its bridges."""
-    grouped, sizes = groups != NO_GROUP, np.bincount(labels)
-    shared = contingency(labels, groups)[:, int(not grouped.all()) :]
-    largest = shared.max(axis=1).toarray().ravel() if grouped.any() else 0
-    return int(np.count_nonzero((2 * largest > sizes) & (np.bincount(labels, grouped) < sizes)))
+def merge_arbitrary(
+    graph: Graph, sizes: Floats, partitions: Sequence[Labels], labels: Labels, most: int
+) -> Labels:
+    """The labels without their arbitrary borders, or without the `most` widest of those.
 
-
-def arbitrary_borders(
-    graph: Graph, sizes: NDArray[np.int64], partitions: Sequence[Labels], agreed: Labels
-) -> int:
-    """How many fewer clusters there would be without them. Each node is `sizes` samples.
-
-    The `partitions` of halves put a real border in the same place, give or take the samples that
-    touch it. A border is arbitrary if most of them carry more samples across it than edges do.
-    A half that spends a cluster elsewhere must join two whole ones. That casts no doubt on their
-    border if few edges cross it.
+    Each node is `sizes` samples. The `partitions` of halves put a real border in the same place,
+    give or take the samples that touch it. A border is arbitrary if most of them carry more
+    samples across it than edges do.
     """
-    count = int(agreed.max()) + 1
-    by_edges, doubts = crossings(graph, agreed), csr_array((count, count))
-    is_wide = by_edges > TUNING.clean_cut
-    for labels in partitions:
-        shared = csr_array((sizes.astype(np.float64), (agreed, labels)), (count, count))
-        there, back = shared / shared.sum(axis=1)[:, None], shared / shared.sum(axis=0).clip(1)
+    count = int(labels.max()) + 1
+    by_edges, doubts = crossings(graph, labels), csr_array((count, count))
+    for other in partitions:
+        shared = csr_array((sizes, (labels, other)), (count, count))
+        there, back = shared / shared.sum(axis=1)[:, None], shared / shared.sum(axis=0).clip(FADED)
         carried = csr_array(there @ back.T)
-        whole = there > WHOLE
-        is_excused = whole @ whole.T > is_wide + is_wide.T
-        doubts += (carried > by_edges).multiply(carried > TUNING.wavering) > is_excused
-    arbitrary = doubts > len(partitions) / 2
-    links = csr_array(arbitrary + arbitrary.T, dtype=np.float32)
+        doubts += (carried > by_edges).multiply(carried > TUNING.wavering)
+    widths = by_edges.multiply(doubts > len(partitions) / 2)
+    links = csr_array(widths.maximum(widths.T), dtype=np.float32)
     rows = links.indptr.astype(np.int64), links.indices.astype(np.int32), links.data
-    return count - 1 - int(connected_components(Graph(*rows, np.ones(count))).max())
+    return groups_after(merge_order(Graph(*rows, np.ones(count)))[:most], count)[labels]

@@ -48,7 +48,7 @@ class Tuning(NamedTuple):
     # ...and its cut is under this share of the median community's.
     leaving: float = 1 / 3
     # The least share of a cluster that must change sides for its border to be arbitrary.
-    wavering: float = 0.05
+    wavering: float = 0.15
 
     # The number of clusters. Each halving of the samples costs two partitions for each candidate.
     halvings: int = 2

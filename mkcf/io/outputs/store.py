@@ -22,6 +22,7 @@ from mkcf.io.outputs import archive
 from mkcf.io.outputs.archive import Archive, ArchiveWriter, Manifest
 from mkcf.io.outputs.checkpoints import unfinished_command
 from mkcf.io.outputs.folders import OutputFolder
+from mkcf.io.scratch import ScratchRows
 from mkcf.io.source import Input, Source, SparseSource
 from mkcf.presets import PRESETS
 from mkcf.spans import spans
@@ -167,6 +168,11 @@ class Store(Archive):
         shape = indptr.size - 1, about.features
         return Compressed(f"{self.path}::{name}", shape, data, indices, indptr, by_rows=True)
 
+    def points(self, view: int) -> Source | None:
+        """The members' principal components, if the view has any and the store keeps them."""
+        name = f"views/{view}/points"
+        return Dense(self.array(name)) if name in self else None
+
     def _arrays_below(self, prefix: str) -> Arrays:
         names = (name for name in self.manifest["arrays"] if name.startswith(prefix))
         return {name.removeprefix(prefix): self.read(name) for name in names}
@@ -278,6 +284,13 @@ class StoreWriter(ArchiveWriter):
         source, kept = features.source, (self.path / prefix / "X").exists()
         sparse = source.is_sparse
         self._views.append(View(features.names[0], source.shape[-1], sparse, kept, settings))
+
+    def add_points(self, points: ScratchRows) -> None:
+        """The last view's rows, as they are searched."""
+        name = f"views/{len(self._views) - 1}/points"
+        with self.appending(name, points.shape, np.float32) as append:
+            for block in points.blocks(archive.CHUNK_BYTES // 4):
+                append(np.asarray(block))
 
     def finish(self, key: str, neighbors: int, provenance: Manifest) -> None:
         self._digest.update(key.encode())

@@ -141,7 +141,8 @@ class _Build:
         release_freed_memory()
         with ScratchFile(self._workspace.root) as scratch:
             agree = partial(self._workspace.agree_on, f"{name}-index")
-            context = SearchContext(plan.width, plan.room, pool, scratch, agree, reporter)
+            keep = self._writer.add_points if self._writer and self._options.features else None
+            context = SearchContext(plan.width, plan.room, pool, scratch, agree, reporter, keep)
             with closing(opener(one, context)) as search:
                 parts = Parts(name, search, self._workspace, self._dataset.watch)
                 rate = seconds / sum(search.work)

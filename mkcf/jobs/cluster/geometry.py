@@ -8,18 +8,16 @@ from scipy.sparse import csr_array
 
 from mkcf.catalog import Recipe
 from mkcf.core.features.batches import beside_batches
-from mkcf.core.features.embedding import as_dense
+from mkcf.core.features.embedding import Embedding, as_dense
 from mkcf.core.graph.fusion import fusion_memory
 from mkcf.core.neighbors.lists import NONE
 from mkcf.io.outputs.store import Store
 from mkcf.io.row_blocks import DENSE_ENTRIES, reading_memory, row_blocks
-from mkcf.io.source import Source
 from mkcf.jobs.views import block_memory, load_embedding, load_view
 from mkcf.spans import spans
-from mkcf.types import Block, Floats, Indices, Labels
+from mkcf.types import Block, Floats, Labels
 
 LEAST_DIMENSIONS, MOST_DIMENSIONS = 64, 1024  # of the centres
-MEMBERS = 32  # that stand for a group; they place its centre to a sixth of its own spread
 LIST_ENTRIES = 2**18  # read at once
 
 
@@ -37,7 +35,7 @@ class StoredGeometry:
     @property
     def memory(self) -> int:
         """Bytes for reading the features."""
-        sources = map(self._store.features, self.views)
+        sources = (self._store.points(view) or self._store.features(view) for view in self.views)
         return max((reading_memory(one) + block_memory(one) for one in sources), default=0)
 
     def centers(self, weights: Floats, groups: Labels) -> NDArray[np.float32]:
@@ -53,10 +51,11 @@ class StoredGeometry:
                 continue
             members = self._store.members(self._store.views[view].name)
             own = groups if members is None else groups[members]
-            chosen, centers = _first_members(own), np.zeros(combined.shape)
-            own, top = own[chosen], 0
-            for points in self._sketches(view, chosen, dimensions):
-                np.add.at(centers, own[top : top + len(points)], points)
+            centers, top = np.zeros(combined.shape), 0
+            for points in self._sketches(view, dimensions):
+                present, places = np.unique(own[top : top + len(points)], return_inverse=True)
+                membership = np.ones(len(points)), (places, np.arange(len(points)))
+                centers[present] += csr_array(membership) @ points
                 top += len(points)
             sizes = np.bincount(own, minlength=count)[:, None]
             centers /= np.maximum(sizes, 1)
@@ -87,34 +86,24 @@ class StoredGeometry:
             np.minimum(firsts[span], nearest[:, 0], out=firsts[span], where=is_copy)
         return firsts
 
-    def _sketches(self, view: int, rows: Indices, dimensions: int) -> Iterator[Floats]:
-        """These rows' points, their coordinates dealt into `dimensions` sums under random signs."""
-        stored, embedding = load_view(self._store, view), load_embedding(self._store, view)
+    def _sketches(self, view: int, dimensions: int) -> Iterator[Floats]:
+        """A view's points, their coordinates dealt into `dimensions` sums under random signs."""
+        embedding = load_embedding(self._store, view)
         rng, count = np.random.default_rng(view), embedding.dimensions
         signs = rng.choice([-1.0, 1.0], count)
         sums = rng.permutation(max(count, dimensions))[:count] % dimensions
         sketch = csr_array((signs, sums, np.arange(count + 1)), (count, dimensions))
         step = max(1, DENSE_ENTRIES // 4 // max(dimensions, 0 if embedding.sparse else count))
-        batches = stored.batches.codes[rows] if stored.batches else None
-        for block, codes in beside_batches(_chosen_rows(stored.source, rows), batches):
-            for span in spans(block.shape[0], step):
-                points = embedding.embed(block[span], None if codes is None else codes[span])
-                yield as_dense(points @ sketch)
+        return (as_dense(points @ sketch) for points in self._points(view, embedding, step))
 
-
-def _first_members(groups: Labels) -> Indices:
-    """The first MEMBERS samples of each group, in rising order."""
-    order = np.argsort(groups, kind="stable").astype(np.int32)
-    places = np.arange(len(order)) - np.searchsorted(groups[order], groups[order])
-    return np.sort(order[places < MEMBERS])
-
-
-def _chosen_rows(source: Source, rows: Indices) -> Iterator[Block]:
-    """Reading stops after the last of the rising `rows`."""
-    top = 0
-    for block in row_blocks(source, reading_memory(source)):
-        first, last = np.searchsorted(rows, [top, top + block.shape[0]])
-        yield block[rows[first:last] - top]
-        if last == len(rows):
+    def _points(self, view: int, embedding: Embedding, step: int) -> Iterator[Block]:
+        """`step` rows at a time, at most."""
+        if kept := self._store.points(view):
+            for block in row_blocks(kept, reading_memory(kept)):
+                yield from (block[span] for span in spans(block.shape[0], step))
             return
-        top += block.shape[0]
+        stored = load_view(self._store, view)
+        source, batches = stored.source, stored.batches.codes if stored.batches else None
+        for block, codes in beside_batches(row_blocks(source, reading_memory(source)), batches):
+            for span in spans(block.shape[0], step):
+                yield embedding.embed(block[span], None if codes is None else codes[span])

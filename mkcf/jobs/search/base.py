@@ -10,7 +10,7 @@ import numpy as np
 from mkcf.catalog import Ranking
 from mkcf.core.neighbors.lists import Found, Neighbors
 from mkcf.core.parallel import Pool
-from mkcf.io.scratch import ScratchFile
+from mkcf.io.scratch import ScratchFile, ScratchRows
 from mkcf.io.source import Input
 from mkcf.progress import SILENT, Reporter
 from mkcf.types import Arrays
@@ -29,6 +29,7 @@ class SearchContext:
     # Given a way to compute some arrays, returns the ones that all processes use.
     agree: Callable[[Callable[[], Arrays]], Arrays]
     reporter: Reporter = SILENT
+    keep_points: Callable[[ScratchRows], None] | None = None  # copies them to the store
 
 
 class Search(ABC):

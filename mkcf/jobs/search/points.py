@@ -82,6 +82,8 @@ class ScratchPoints:
         self.rows = ScratchRows(context.scratch, (count, self.dimensions), dtype, entries)
         self.samples = np.arange(count, dtype=np.int32)
         hashes = self._write(view, embedding, context)
+        if context.keep_points and embedding.axes is not None:
+            context.keep_points(self.rows)  # they are small, and slow to compute again
         self.crowded = count_crowded(np.delete(hashes, self.zero_rows), context.width)
         self.surplus = find_surplus(hashes, context.width)
         if len(self.surplus.samples):
