@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from mkcf.core.graph.csr import Graph
@@ -18,9 +17,7 @@ def consensus_memory(samples: int) -> int:
     return 64 * samples + 24 * min(samples, LINKED_GROUPS) ** 2
 
 
-def consensus(
-    partitions: Sequence[Labels], votes: Floats, counts: NDArray[np.int64], floor: float
-) -> Labels:
+def consensus(partitions: Sequence[Labels], votes: Floats, counts: Floats, floor: float) -> Labels:
     """Average linkage on how often two samples share a cluster.
 
     Each partition has its `votes`, each node is `counts` samples, and a cluster needs `floor`.

@@ -17,7 +17,7 @@ from mkcf.core.start.tuning import TUNING
 from mkcf.types import Floats, Labels, Mask
 
 NO_GROUP = -1
-FADED = 2.0**-10
+FADED = 2.0**-10  # the weight of a node that should follow its neighbours, but sway none
 
 
 def find_small_groups(
