@@ -20,7 +20,7 @@ from mkcf.io.row_blocks import DENSE_ENTRIES, SPARSE_ENTRIES
 from mkcf.io.scratch import ScratchFile, ScratchRows
 from mkcf.io.source import Input, Source
 from mkcf.jobs.survey import Survey
-from mkcf.options import BuildOptions
+from mkcf.options import BuildOptions, Scale
 from mkcf.presets import PRESETS
 from mkcf.spans import spans
 from mkcf.types import Block, Floats, Indices, Labels, Singles
@@ -107,7 +107,7 @@ def fit_embedding(
     # A shift leaves Euclidean distances as they are, but not angles.
     shifted = "shift" in scaling.arrays and (metric == "cosine" or preset.published_kernels)
     sparse = statistics.density <= SPARSE_DENSITY and not shifted
-    unit = _unit(survey) if (scale, metric) == ("none", "euclidean") else 1.0
+    unit = _unit(survey, scale) if metric == "euclidean" and scale in ("none", "sqrt") else 1.0
     embedding = Embedding(scaling, metric, source.shape[-1], sparse, unit)
     unasked = not (preset.scaling or options.scale or options.metric)
     if unasked and (reduced := _reduced_if_suited(embedding, survey, fitting)):
@@ -153,10 +153,10 @@ def small_once_embedded(blocks: Iterable[Block], embedding: Embedding) -> Iterat
             yield from (block[span] for span in spans(block.shape[0], step))
 
 
-def _unit(survey: Survey) -> float:
+def _unit(survey: Survey, scale: Scale) -> float:
     """A power of two above the largest value, unless that would make the usual rows underflow."""
     largest = min(survey.largest_magnitude, survey.usual_magnitude / USUAL_POINT)
-    return 2.0 ** math.frexp(largest)[1]
+    return 2.0 ** math.frexp(math.sqrt(largest) if scale == "sqrt" else largest)[1]
 
 
 def _reduced_if_suited(embedding: Embedding, survey: Survey, fitting: Fitting) -> Embedding | None:

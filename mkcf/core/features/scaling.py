@@ -62,6 +62,8 @@ def _suited(statistics: Statistics) -> tuple[Scale, Metric]:
         return "sqrt", "cosine"  # counts of words or molecules
     if uneven:
         return "minmax", "euclidean"
+    if not wide and statistics.skewed:
+        return "sqrt", "euclidean"  # histograms, or the counts of a few markers
     return "none", "cosine" if wide else "euclidean"
 
 

@@ -45,8 +45,14 @@ class Statistics:
         # The margin keeps rounding from deciding a ratio of exactly UNEVEN.
         return len(ranges) > 0 and bool(ranges[-1] > 1.0001 * UNEVEN * ranges[len(ranges) // 10])
 
+    @property
+    def skewed(self) -> bool:
+        """Whether no value is negative, and most columns deviate by more than their mean."""
+        wider = (self.deviation > self.mean)[self.high > self.low]
+        return bool(self.low.min() >= 0 and 2 * wider.sum() > len(wider))
+
     def without_wild_values(self, rows: Floats) -> "Statistics":
-        """The same, but a range that ends at a wild value ends at the last tame one in `rows`.
+        """The same, but a column with a wild value is described by its tame ones in `rows`.
 
         `rows` is a random sample. The test is Tukey's fences, set much farther out.
         """
@@ -54,12 +60,17 @@ class Statistics:
         first, last = rows[tail], rows[-1 - tail]
         margin = np.where(last > first, WILD * (last - first), np.inf)
         floor, ceiling = first - margin, last + margin
-        tame_low = rows.min(axis=0, where=rows >= floor, initial=np.inf)
-        tame_high = rows.max(axis=0, where=rows <= ceiling, initial=-np.inf)
+        is_tame = (rows >= floor) & (rows <= ceiling)
+        has_wild = (self.low < floor) | (self.high > ceiling)
+        tame_deviations = self.samples * rows.var(axis=0, where=is_tame)
         return replace(
             self,
-            low=np.where(self.low < floor, tame_low, self.low),
-            high=np.where(self.high > ceiling, tame_high, self.high),
+            mean=np.where(has_wild, rows.mean(axis=0, where=is_tame), self.mean),
+            squared_deviations=np.where(has_wild, tame_deviations, self.squared_deviations),
+            low=np.where(self.low < floor, rows.min(0, where=is_tame, initial=np.inf), self.low),
+            high=np.where(
+                self.high > ceiling, rows.max(0, where=is_tame, initial=-np.inf), self.high
+            ),
         )
 
 

@@ -7,6 +7,8 @@ from scipy.sparse import csr_array
 import mkcf
 from mkcf.core.quality.metrics import scores
 from mkcf.io.outputs.store import Store
+from mkcf.io.row_blocks import row_blocks
+from mkcf.jobs.views import load_embedding
 from tests.helpers import blobs, gaussian_kernel
 from tests.jobs.cluster.common import Notes, accuracy, built, clustered
 
@@ -37,6 +39,11 @@ def word_counts(rng, truth):
     return rng.poisson(topics[truth] * rng.uniform(30, 200, (len(truth), 1)))
 
 
+def marker_counts(rng, truth):
+    levels = 20 + 300 * np.eye(10)[truth] + 300 * np.eye(10)[truth + 5]
+    return rng.poisson(levels * rng.lognormal(0, 0.4, levels.shape))
+
+
 def images(rng, truth):
     patterns = rng.uniform(50, 120, (truth.max() + 1, 256))[truth]
     return np.round((patterns + rng.normal(0, 25, patterns.shape)).clip(0) * rng.uniform(0.5, 1.5))
@@ -48,6 +55,7 @@ KINDS = [
     (row_of_blobs, 5, "--scale none --metric euclidean\n"),
     (mixed_units, 4, "--scale minmax --metric euclidean\n"),
     (word_counts, 5, "--scale sqrt --metric cosine\n"),
+    (marker_counts, 5, "--scale sqrt --metric euclidean\n"),
     (images, 6, "--scale none --metric cosine, on 50 principal components\n"),
 ]
 
@@ -73,6 +81,19 @@ def test_neither_a_common_factor_nor_sparse_storage_changes_a_label(make, cluste
         np.testing.assert_array_equal(clustered(form, clusters + 1).labels, labels)
 
 
+@pytest.mark.parametrize("factor", [1e-100, 1e100])
+def test_roots_beyond_the_range_of_float32_are_searched(factor):
+    features, truth = sample(marker_counts, 5)
+    assert accuracy(clustered(features * factor, 5), truth) > 0.97
+
+
+def test_a_few_wild_values_do_not_make_columns_skewed():
+    features = sample(row_of_blobs, 5)[0] + 10
+    features[:2] = 1e4
+    built(features, notes := Notes())
+    assert "--scale none" in notes.text
+
+
 def test_an_explicit_metric_is_searched_on_every_column():
     store = Store(built(sample(images, 6)[0], metric="cosine"))
     assert "axes" not in store.view_arrays(0)
@@ -93,6 +114,21 @@ def test_islands_join_the_nearest_cluster_and_use_none_up(islands, size):
     result = clustered(features, 4, notes := Notes())
     assert accuracy(result, np.r_[truth, homes]) > 0.98
     assert f"{islands + 1} components, {islands} of them small" in notes.text
+
+
+def test_each_arbitrary_border_is_given_up_for_one_island_the_largest_first():
+    rng = np.random.default_rng(0)
+    body, truth = touching_blobs(rng, 3000, 4)
+    homes = np.repeat([4, 5, 0], [60, 45, 25])
+    islands = 25 * np.eye(10)[homes] + rng.standard_normal((len(homes), 10))
+    assert accuracy(clustered(np.vstack([body, islands]), 6), np.r_[truth, homes]) > 0.99
+
+
+def test_the_stored_points_are_the_principal_components_of_the_rows():
+    features, _ = sample(images, 6)
+    store = Store(built(features))
+    points = np.vstack(list(row_blocks(store.points(0), 2**24)))
+    np.testing.assert_allclose(points, load_embedding(store, 0).embed(features), atol=1e-6)
 
 
 def test_islands_use_up_no_cluster_of_a_precomputed_kernel():
@@ -145,7 +181,7 @@ def test_a_table_of_few_distinct_rows_is_clustered_as_well_as_by_its_true_centre
     assert ("Many rows are copies" in notes.text) == (make is not nearly_repeated)
 
 
-def test_rows_that_are_copies_in_one_view_only_are_no_clumps():
+def test_rows_that_are_copies_in_one_view_only_are_no_duplicate_groups():
     features, truth = touching_blobs(np.random.default_rng(0), 1200, 4)
     result = clustered([features, np.eye(4)[truth]], 4, notes := Notes())
     assert accuracy(result, truth) > 0.99
@@ -186,7 +222,7 @@ def test_views_of_noise_get_no_weight_and_change_no_label(columns):
     np.testing.assert_array_equal(result.labels, clustered(real, 4).labels)
 
 
-def test_a_graph_large_enough_to_be_reduced_to_atoms():
+def test_a_graph_large_enough_to_be_reduced_to_supernodes():
     features, truth = touching_blobs(np.random.default_rng(0), 12_000, 6)
     store = built(features)
     result = mkcf.cluster(store, 6)
