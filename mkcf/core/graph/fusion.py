@@ -1,6 +1,7 @@
 """One graph from many kernels, and how far each kernel agrees with a clustering."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -9,7 +10,7 @@ from scipy.sparse import csr_array
 from mkcf.core.graph.csr import Graph, Rows, sum_within, trimmed
 from mkcf.core.jit import compiled
 from mkcf.core.kernels.sparse import SparseKernel
-from mkcf.types import Floats, Labels
+from mkcf.types import Floats, Indices, Labels, Singles
 
 
 def row_limit(samples: int) -> int:
@@ -36,10 +37,12 @@ def fuse(kernels: Sequence[SparseKernel], weights: ArrayLike) -> Graph:
         scales[r] = scale = scale + 1 if len(kernel.data) >= entries else 1
         entries, present = len(kernel.data), present + shares[r] * (kernel.degree > 0)
         del kernel
-    table = _Table(shares.sum() / np.where(present > 0, present, np.inf))
+    # An edge is multiplied by the geometric mean of the boosts of its ends.
+    boosts = shares.sum() / np.where(present > 0, present, np.inf)
+    table = _Table.empty(len(boosts))
     # Each array's narrowest kernel goes first: a newcomer can't displace a sum of several scales.
     for r in sorted(scales, key=lambda r: (scales[r], -shares[r])):
-        table.add(kernels[r], shares[r])
+        table.add(kernels[r], shares[r] * boosts)
     return table.packed()
 
 
@@ -68,37 +71,34 @@ def agreement(kernel: SparseKernel, labels: Labels) -> float:
     return float(inside / total - np.sum((volume / total) ** 2))
 
 
-class _Table:
+class _Table(NamedTuple):
     """Rows of a fixed width, filled kernel by kernel and then packed in place."""
 
-    def __init__(self, boosts: Floats) -> None:
-        """An edge is multiplied by the geometric mean of the `boosts` of its ends."""
-        samples = len(boosts)
-        self.boosts, self.width = boosts, row_limit(samples)
-        self.indices = np.empty(samples * self.width, np.int32)
-        self.data = np.empty(samples * self.width, np.float32)
-        self.lengths = np.zeros(samples, np.int64)
+    indices: Indices
+    data: Singles
+    lengths: NDArray[np.int64]
+    width: int
 
-    def add(self, kernel: SparseKernel, weight: float) -> None:
-        root = np.sqrt(2 * weight * self.boosts * kernel.degree)
-        pending = np.zeros(len(root), np.float32)
-        _add(*kernel[:3], root, self.indices, self.data, self.lengths, self.width, pending)
+    @classmethod
+    def empty(cls, samples: int) -> "_Table":
+        width = row_limit(samples)
+        indices, data = np.empty(samples * width, np.int32), np.empty(samples * width, np.float32)
+        return cls(indices, data, np.zeros(samples, np.int64), width)
+
+    def add(self, kernel: SparseKernel, weights: Floats) -> None:
+        root = np.sqrt(2 * weights * kernel.degree)
+        _add(self, kernel, root, np.zeros(len(root), np.float32))
 
     def packed(self) -> Graph:
         indptr = np.concatenate([[0], np.cumsum(self.lengths)])
-        volume = np.zeros(len(self.lengths))
-        _pack(indptr, self.indices, self.data, self.width, volume)
-        return trimmed(Graph(indptr, self.indices, self.data, volume))
+        graph = Graph(indptr, self.indices, self.data, np.zeros(len(self.lengths)))
+        _pack(graph, self.width)
+        return trimmed(graph)
 
 
 @compiled
-def _pack(
-    indptr: NDArray[np.int64],
-    indices: NDArray[np.int32],
-    data: NDArray[np.float32],
-    width: int,
-    volume: Floats,
-) -> None:
+def _pack(graph: Graph, width: int) -> None:
+    indptr, indices, data, volume = graph
     for row in range(len(volume)):
         for edge in range(indptr[row], indptr[row + 1]):
             place = row * width + edge - indptr[row]
@@ -107,17 +107,9 @@ def _pack(
 
 
 @compiled
-def _add(
-    indptr: NDArray[np.int64],
-    indices: NDArray[np.int32],
-    data: NDArray[np.float32],
-    root: Floats,
-    kept_indices: NDArray[np.int32],
-    kept_data: NDArray[np.float32],
-    lengths: NDArray[np.int64],
-    width: int,
-    pending: NDArray[np.float32],
-) -> None:
+def _add(table: _Table, kernel: SparseKernel, root: Floats, pending: Singles) -> None:
+    """`pending` is all zero, and holds one row's new weights until they are placed."""
+    (kept_indices, kept_data, lengths, width), (indptr, indices, data, _) = table, kernel
     for row in range(len(lengths)):
         first = row * width
         end = first + lengths[row]

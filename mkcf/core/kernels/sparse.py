@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from mkcf.core.jit import compiled
 from mkcf.core.neighbors.lists import NONE
 from mkcf.spans import spans
-from mkcf.types import Indices
+from mkcf.types import Floats, Indices, Singles
 
 BLOCK_ENTRIES = 2**16
 
@@ -18,7 +18,7 @@ class Pattern(NamedTuple):
     """Where a kernel may be nonzero. Kernels from the same neighbours share one."""
 
     indptr: NDArray[np.int64]
-    indices: NDArray[np.int32]
+    indices: Indices
 
 
 class SparseKernel(NamedTuple):
@@ -28,9 +28,9 @@ class SparseKernel(NamedTuple):
     """
 
     indptr: NDArray[np.int64]
-    indices: NDArray[np.int32]
-    data: NDArray[np.float32]
-    degree: NDArray[np.float32]
+    indices: Indices
+    data: Singles
+    degree: Singles
 
 
 def most_entries(samples: int, width: int) -> int:
@@ -54,7 +54,7 @@ def symmetric_pattern(neighbors: Indices, width: int) -> Pattern:
 
 
 def sparse_kernel(
-    pattern: Pattern, neighbors: Indices, width: int, weigh: Callable[[slice], NDArray[np.float64]]
+    pattern: Pattern, neighbors: Indices, width: int, weigh: Callable[[slice], Floats]
 ) -> SparseKernel:
     """Eq. 1-3, where `weigh(rows)` gives kappa for those rows' first `width` neighbours."""
     samples = len(neighbors)
@@ -62,12 +62,12 @@ def sparse_kernel(
     cursors = pattern.indptr[:-1].copy()
     for rows in spans(samples, max(1, BLOCK_ENTRIES // width)):
         S = row_shares(weigh(rows), neighbors[rows, :width])
-        _symmetrize(*pattern, neighbors, rows.start, S, cursors, data, degree)
-    _normalize(*pattern, np.where(degree > 0, degree, np.inf) ** -0.5, data)
+        _symmetrize(pattern, neighbors, rows.start, S, cursors, data, degree)
+    _normalize(pattern, np.where(degree > 0, degree, np.inf) ** -0.5, data)
     return SparseKernel(*pattern, data, degree.astype(np.float32))
 
 
-def row_shares(kappa: NDArray[np.float64], neighbors: Indices) -> NDArray[np.float64]:
+def row_shares(kappa: Floats, neighbors: Indices) -> Floats:
     """Eq. 1. A neighbour whose kappa is not positive gets no share."""
     shares = np.where(neighbors == NONE, 0.0, np.maximum(kappa, 0.0))
     for norm in (np.max, np.sum):  # by the largest first, so that the sum cannot overflow
@@ -120,16 +120,16 @@ def _fill(
 
 @compiled
 def _symmetrize(
-    indptr: NDArray[np.int64],
-    indices: Indices,
+    pattern: Pattern,
     neighbors: Indices,
     first_row: int,
-    shares: NDArray[np.float64],
+    shares: Floats,
     cursors: NDArray[np.int64],
-    data: NDArray[np.float32],
-    degree: NDArray[np.float64],
+    data: Singles,
+    degree: Floats,
 ) -> None:
     """Eq. 2: add some rows of S / 2, and their transpose, to A."""
+    indptr, indices = pattern
     for row in range(first_row, first_row + len(shares)):
         for rank in range(shares.shape[1]):
             half = np.float32(shares[row - first_row, rank] / 2)
@@ -146,13 +146,9 @@ def _symmetrize(
 
 
 @compiled
-def _normalize(
-    indptr: NDArray[np.int64],
-    indices: Indices,
-    inverse_root: NDArray[np.float64],
-    data: NDArray[np.float32],
-) -> None:
+def _normalize(pattern: Pattern, inverse_root: Floats, data: Singles) -> None:
     """Eq. 3, in place."""
+    indptr, indices = pattern
     for row in range(len(inverse_root)):
         for place in range(indptr[row], indptr[row + 1]):
             scale = inverse_root[row] * inverse_root[indices[place]]

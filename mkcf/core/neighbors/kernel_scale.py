@@ -15,14 +15,14 @@ from mkcf.types import Floats
 MEAN_BITS = 36
 
 
-class Scale(NamedTuple):
+class KernelScaling(NamedTuple):
     """Entry (i, j) becomes (K_ij - offsets[i] - offsets[j]) * factors[i] * factors[j]."""
 
     offsets: Floats
     factors: Floats  # 0 for a sample with no length in feature space
 
     @classmethod
-    def fit(cls, diagonal: Floats, row_means: Floats | None) -> "Scale":
+    def fit(cls, diagonal: Floats, row_means: Floats | None) -> "KernelScaling":
         offsets, rounding = np.zeros_like(diagonal), 0.0
         if row_means is not None:
             largest = max(np.abs(diagonal).max(), np.abs(row_means).max())

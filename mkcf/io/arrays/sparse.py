@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Iterator
 from itertools import pairwise
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,9 +14,7 @@ from mkcf.io.arrays import limits
 from mkcf.io.arrays.tree import Array, Group, Node, as_text, damaged, reading
 from mkcf.io.binary import BinaryFile
 from mkcf.io.scratch import ScratchFile
-from mkcf.io.source import SparseSource
-
-Triples: TypeAlias = tuple[NDArray[Any], NDArray[Any], NDArray[Any]]  # rows, columns, values
+from mkcf.io.source import SparseSource, Triples
 
 
 def native(dtype: np.dtype[Any]) -> np.dtype[Any]:

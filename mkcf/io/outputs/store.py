@@ -2,9 +2,10 @@
 
 import hashlib
 import shlex
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -128,6 +129,12 @@ class Store(Archive):
 
     def kernel_arrays(self, kernel: int) -> tuple[NDArray[Any], ...]:
         return tuple(self.read(f"kernels/{kernel}/{name}") for name in ("data", "degree"))
+
+    def kernel_readers(self, kernel: int) -> list[Callable[[slice], NDArray[Any]]]:
+        """For each of a kernel's pattern arrays and its own, a function that reads a part."""
+        pattern, own = f"patterns/{self.kernels[kernel].pattern}", f"kernels/{kernel}"
+        names = f"{pattern}/indptr", f"{pattern}/indices", f"{own}/data", f"{own}/degree"
+        return [partial(self.read, name) for name in names]
 
     def view_arrays(self, view: int) -> Arrays:
         return self._arrays_below(f"views/{view}/fitted/")

@@ -1,7 +1,6 @@
 """A result's fused graph, summed a block of rows at a time and kept on disk."""
 
 from collections.abc import Callable, Iterator
-from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -91,14 +90,8 @@ def _open_kernels(fitted: Fitted, scratch: ScratchFile) -> Iterator[_Kernel]:
     store = fitted.store
     for recipe, weight in _weights(fitted).items():
         if (number := _number_in(store, recipe)) is not None:
-            indptr, indices, data, degree = _stored_arrays(store, number)
+            indptr, indices, data, degree = store.kernel_readers(number)
         else:  # the clustering made it from the store's lists, for another preset or --neighbors
             (cache := KernelCache(store, [recipe], scratch)).load(0)
             indptr, indices, data, degree = (scratch.put(array).__getitem__ for array in cache[0])
         yield _Kernel(indptr, indices, data, np.sqrt(2 * weight * degree(slice(None))))
-
-
-def _stored_arrays(store: Store, number: int) -> list[Reader]:
-    pattern, kernel = f"patterns/{store.kernels[number].pattern}", f"kernels/{number}"
-    names = f"{pattern}/indptr", f"{pattern}/indices", f"{kernel}/data", f"{kernel}/degree"
-    return [partial(store.read, name) for name in names]

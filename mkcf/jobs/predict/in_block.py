@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from mkcf.core.neighbors.kernel_scale import Scale
+from mkcf.core.neighbors.kernel_scale import KernelScaling
 from mkcf.core.neighbors.lists import NONE, Found, Neighbors, lists_memory
 from mkcf.core.neighbors.precomputed import STRIP_ENTRIES, Scoring, scan_tile, score_dtype
 from mkcf.errors import InputError
@@ -37,7 +37,9 @@ def in_block(new: Input, store: Store, number: int, context: SearchContext) -> I
     old, dtype = source.shape[-1], score_dtype(source.dtype)
     samples = np.arange(old, dtype=np.int32)
     scoring = Scoring(dtype.type(ranking.sign), new.skips_missing, samples, False)
-    scale = Scale(**store.ranking_fitted(number)) if ranking.kernel_scale != "none" else None
+    scale = (
+        KernelScaling(**store.ranking_fitted(number)) if ranking.kernel_scale != "none" else None
+    )
     if source.is_sparse and ranking.kernel_scale == "centered":
         raise InputError(
             f"{store.path} was built with --kernel-scale centered, which needs a value for every "
@@ -63,7 +65,7 @@ def _scan_dense(
     top: int,
     origin: str,
     scoring: Scoring,
-    scale: Scale | None,
+    scale: KernelScaling | None,
     lists: Neighbors,
 ) -> None:
     scaled = scale.apply_to_new(rows) if scale else rows
@@ -72,7 +74,12 @@ def _scan_dense(
 
 
 def _scan_sparse(
-    rows: csr_array, top: int, origin: str, scoring: Scoring, scale: Scale | None, lists: Neighbors
+    rows: csr_array,
+    top: int,
+    origin: str,
+    scoring: Scoring,
+    scale: KernelScaling | None,
+    lists: Neighbors,
 ) -> None:
     entries, height = rows.tocoo(), rows.shape[0]
     found = Found(top + entries.row.astype(np.int32), entries.col.astype(np.int32), entries.data)

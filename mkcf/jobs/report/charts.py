@@ -37,7 +37,7 @@ class Dots(NamedTuple):
     path: str
 
 
-class Group(NamedTuple):
+class KeyEntry(NamedTuple):
     """An entry of a key. Its name also stands on the map, above a place given in percent."""
 
     name: str
@@ -49,7 +49,7 @@ class Group(NamedTuple):
 class Colouring(NamedTuple):
     title: str
     dots: list[Dots]
-    groups: list[Group]
+    groups: list[KeyEntry]
 
 
 class Point(NamedTuple):
@@ -94,14 +94,14 @@ def colouring(
         # A name stands just above the nearby points, or it would hide a small group.
         top = own[np.abs(own - (x, y)).max(axis=1) < MAP_SIDE / 40, 1].min()
         name, shade = (names[code], color(code)) if code >= 0 else ("no label", GREY)
-        groups.append(Group(name, shade, *(round(100 * v / MAP_SIDE, 1) for v in (x, top))))
+        groups.append(KeyEntry(name, shade, *(round(100 * v / MAP_SIDE, 1) for v in (x, top))))
     shades = [color(code) if code >= 0 else GREY for code in codes.tolist()]
     return Colouring(title, _dots(points, clusters, shades), groups)
 
 
 def confidence_colouring(points: Coordinates, clusters: Labels, confidence: Singles) -> Colouring:
     shades = np.take(list(CONFIDENCE_BANDS.values()), np.digitize(confidence, CONFIDENCE_EDGES))
-    groups = [Group(name, shade, 0, 0) for name, shade in CONFIDENCE_BANDS.items()]
+    groups = [KeyEntry(name, shade, 0, 0) for name, shade in CONFIDENCE_BANDS.items()]
     return Colouring("Confidence", _dots(points, clusters, shades.tolist()), groups)
 
 

@@ -44,7 +44,7 @@ class Map(NamedTuple):
     nearest: Indices  # each sample's landmark, or their number if none is within reach
 
 
-class Array(NamedTuple):
+class InputArray(NamedTuple):
     """One array of the input, with all the kernels that were made from it."""
 
     name: str
@@ -78,7 +78,7 @@ class Findings:
     links: Floats  # among the clusters shown
     order: list[int]  # of the clusters shown, with linked ones side by side
     map: Map
-    arrays: list[Array]  # from the heaviest
+    arrays: list[InputArray]  # from the heaviest
     markers: list[ViewMarkers]  # in the same order
     truth: Comparison | None
     sweep_scores: dict[str, list[float]] | None
@@ -156,7 +156,7 @@ def _compare(
     return comparison, evaluate.score_each(sweep.results, pairing) if sweep else None
 
 
-def _arrays(fitted: Fitted, agreements: Sequence[float]) -> list[Array]:
+def _arrays(fitted: Fitted, agreements: Sequence[float]) -> list[InputArray]:
     store, arrays = fitted.store, []
     rankings = [store.rankings[recipe.ranking] for recipe in fitted.recipes]
     for name, measure in {ranking.source: ranking.measure for ranking in rankings}.items():
@@ -164,7 +164,7 @@ def _arrays(fitted: Fitted, agreements: Sequence[float]) -> list[Array]:
         view = next((view for view in store.views if view.name == name), None)
         samples = store.coverage().get(name, store.samples)
         weight, agreeing = fitted.weights[own].sum(), np.mean(agreements, where=own)
-        arrays.append(Array(name, measure, view, samples, float(weight), float(agreeing)))
+        arrays.append(InputArray(name, measure, view, samples, float(weight), float(agreeing)))
     return sorted(arrays, key=lambda array: -array.weight)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mkcf.core.neighbors.kernel_scale import Scale
+from mkcf.core.neighbors.kernel_scale import KernelScaling
 from mkcf.core.neighbors.precomputed import score_dtype
 from mkcf.errors import InputError
 from mkcf.io.row_blocks import SPARSE_ENTRIES
@@ -50,7 +50,9 @@ def measure(kernels: Input, kind: KernelScale, context: SearchContext) -> Arrays
             for box in _diagonal_tiles(source):
                 _copy_diagonal(source.read(*box), box, diagonals)
     diagonals[~np.isfinite(diagonals)] = 0
-    scales = [Scale.fit(d, None if means is None else means[i]) for i, d in enumerate(diagonals)]
+    scales = [
+        KernelScaling.fit(d, None if means is None else means[i]) for i, d in enumerate(diagonals)
+    ]
     for name, scale in zip(kernels.names, scales, strict=True):
         if 2 * (lacking := np.count_nonzero(scale.factors == 0)) > len(scale.factors):
             raise InputError(
@@ -58,11 +60,11 @@ def measure(kernels: Input, kind: KernelScale, context: SearchContext) -> Arrays
                 f"of {source.origin} ({name}) is absent or too small for {lacking} of "
                 f"{len(scale.factors)} samples. Use --kernel-scale none."
             )
-    return dict(zip(Scale._fields, map(np.stack, zip(*scales, strict=True)), strict=True))
+    return dict(zip(KernelScaling._fields, map(np.stack, zip(*scales, strict=True)), strict=True))
 
 
 class ScaledKernels(DenseSource):
-    def __init__(self, source: DenseSource, scales: list[Scale]) -> None:
+    def __init__(self, source: DenseSource, scales: list[KernelScaling]) -> None:
         self._source, self._scales = source, scales
         self.origin, self.shape, self.chunks = source.origin, source.shape, source.chunks
         self.dtype = score_dtype(source.dtype)

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from mkcf.catalog import Ranking
-from mkcf.core.neighbors.kernel_scale import Scale
+from mkcf.core.neighbors.kernel_scale import KernelScaling
 from mkcf.core.neighbors.lists import NONE, Found, Neighbors
 from mkcf.errors import InputError
 from mkcf.io.source import Input, Source
@@ -29,7 +29,7 @@ def least_memory(matrices: Input | Source, width: int, options: BuildOptions) ->
     matrices = matrices if isinstance(matrices, Input) else Input((), "kernel", matrices)
     if _scale_for(matrices, options) == "none":
         return _scan(matrices, width, []).least_memory()
-    scanning = _scan(matrices, width, [Scale(np.empty(0), np.empty(0))]).least_memory()
+    scanning = _scan(matrices, width, [KernelScaling(np.empty(0), np.empty(0))]).least_memory()
     return max(kernel_scale.measuring_memory(matrices), scanning + kernel_scale.memory(matrices))
 
 
@@ -73,7 +73,7 @@ def _scale_for(matrices: Input, options: BuildOptions) -> KernelScale:
     return scale
 
 
-def _scan(matrices: Input, width: int, scales: list[Scale]) -> Scan:
+def _scan(matrices: Input, width: int, scales: list[KernelScaling]) -> Scan:
     source = matrices.source
     if source.is_sparse:
         return SparseScan(matrices, source, width, scales[0] if scales else None)
@@ -85,11 +85,11 @@ def _scan(matrices: Input, width: int, scales: list[Scale]) -> Scan:
 class PrecomputedSearch(Search):
     def __init__(self, matrices: Input, context: SearchContext, scale: KernelScale) -> None:
         self._matrices, self._reporter, self._kind = matrices, context.reporter, scale
-        self._scales: list[Scale] = []
+        self._scales: list[KernelScaling] = []
         room = context.room
         if scale != "none":
             self.index = context.agree(partial(kernel_scale.measure, matrices, scale, context))
-            self._scales = list(map(Scale, self.index["offsets"], self.index["factors"]))
+            self._scales = list(map(KernelScaling, self.index["offsets"], self.index["factors"]))
             room -= kernel_scale.memory(matrices)
         self._scan = _scan(matrices, context.width, self._scales)
         self.dtype, self.work = self._scan.dtype, self._scan.work

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mkcf.core.neighbors.kernel_scale import Scale
+from mkcf.core.neighbors.kernel_scale import KernelScaling
 from mkcf.core.neighbors.lists import Found, Neighbors, lists_memory
 from mkcf.core.neighbors.precomputed import (
     STRIP_ENTRIES,
@@ -93,7 +93,7 @@ class SparseScan(Scan):
     """One part. An entry that is not stored is no neighbour."""
 
     def __init__(
-        self, matrix: Input, source: SparseSource, width: int, scale: Scale | None
+        self, matrix: Input, source: SparseSource, width: int, scale: KernelScaling | None
     ) -> None:
         super().__init__(matrix, width)
         self._source, self._scale, self.work = source, scale, [float(max(1, source.stored))]

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from mkcf.core.neighbors.kernel_scale import Scale
+from mkcf.core.neighbors.kernel_scale import KernelScaling
 from mkcf.core.neighbors.lists import Found, Neighbors
 from mkcf.core.neighbors.precomputed import Scoring, merge_nearest, scan_tile, score_dtype
 from mkcf.spans import spans
@@ -78,7 +78,7 @@ def test_of_several_scores_for_a_pair_the_best_counts(seed):
 def test_a_scaled_linear_kernel_holds_the_cosines(is_centered):
     points = np.random.default_rng(0).random((30, 5))
     old, kernel = np.arange(20), points @ points[:20].T
-    scale = Scale.fit(kernel.diagonal(), kernel[:20].mean(axis=1) if is_centered else None)
+    scale = KernelScaling.fit(kernel.diagonal(), kernel[:20].mean(axis=1) if is_centered else None)
     points -= points[:20].mean(axis=0) * is_centered
     lengths = np.linalg.norm(points, axis=1, keepdims=True)
     cosines = (points / lengths) @ (points / lengths)[:20].T

@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
+from mkcf.core.graph.csr import Rows
 from mkcf.core.jit import compiled
 from mkcf.core.parallel import Pool
 from mkcf.spans import spans
@@ -34,7 +35,7 @@ class Laplacian:
         self, graph: csr_array, w1: float, w2: float, walk_length: int, pool: Pool
     ) -> None:
         """`graph` is W1: symmetric, with no diagonal."""
-        self._edges = (
+        self._edges = Rows(
             np.asarray(graph.indptr, np.int64),
             np.asarray(graph.indices, np.int32),
             np.asarray(graph.data, np.float32),
@@ -44,7 +45,7 @@ class Laplacian:
         self._ones = np.ones(graph.shape[0])
         degree = np.zeros((graph.shape[0], 1))
         self._add_product(self._ones, self._ones, self._ones[:, None], degree)
-        self._attraction = degree[:, 0] / (_top_score(*self._edges[:2], degree[:, 0]) or 1)
+        self._attraction = degree[:, 0] / (_top_score(self._edges, degree[:, 0]) or 1)
         self._loops = np.zeros(len(degree))
         if self._walk_length > 1:
             self._loops = 2 * self._walk_weight * self._returns()
@@ -66,7 +67,7 @@ class Laplacian:
     def _add_product(self, left: Floats, right: Floats, v: Floats, out: Floats) -> Floats:
         """out += diag(left) W1 diag(right) V."""
         self._pool.run(
-            lambda rows: _add_product(*self._edges, left, right, v, out, rows.start, rows.stop),
+            lambda rows: _add_product(self._edges, left, right, v, out, rows.start, rows.stop),
             spans(len(v), ROWS_PER_TASK),
         )
         return out
@@ -76,13 +77,13 @@ class Laplacian:
         samples = len(self._ones)
         returns = np.zeros(samples)
         scratch = np.zeros((2, samples)), np.zeros((2, samples), np.int32)
-        _returns(*self._edges, np.sqrt(self._attraction), self._walk_length, *scratch, returns)
+        _returns(self._edges, np.sqrt(self._attraction), self._walk_length, *scratch, returns)
         return returns
 
 
-def _top_score(indptr: NDArray[np.int64], indices: NDArray[np.int32], degree: Floats) -> float:
+def _top_score(edges: Rows, degree: Floats) -> float:
     """The largest deg_i deg_j over the edges."""
-    top = 0.0
+    (indptr, indices, _), top = edges, 0.0
     for rows in spans(len(degree), ROWS_PER_TASK):
         bounds = indptr[rows.start : rows.stop + 1]
         scores = np.repeat(degree[rows], np.diff(bounds)) * degree[indices[bounds[0] : bounds[-1]]]
@@ -92,16 +93,9 @@ def _top_score(indptr: NDArray[np.int64], indices: NDArray[np.int32], degree: Fl
 
 @compiled
 def _add_product(
-    indptr: NDArray[np.int64],
-    indices: NDArray[np.int32],
-    data: NDArray[np.float32],
-    left: Floats,
-    right: Floats,
-    v: Floats,
-    out: Floats,
-    first: int,
-    last: int,
+    edges: Rows, left: Floats, right: Floats, v: Floats, out: Floats, first: int, last: int
 ) -> None:
+    indptr, indices, data = edges
     for row in range(first, last):
         for edge in range(indptr[row], indptr[row + 1]):
             other = indices[edge]
@@ -112,9 +106,7 @@ def _add_product(
 
 @compiled
 def _returns(
-    indptr: NDArray[np.int64],
-    indices: NDArray[np.int32],
-    data: NDArray[np.float32],
+    edges: Rows,
     root: Floats,
     walk_length: int,
     mass: Floats,
@@ -122,6 +114,7 @@ def _returns(
     returns: Floats,
 ) -> None:
     """With y_a = B^a e_i, B^(a+b) has y_a . y_b on its diagonal: half of each walk is enough."""
+    indptr, indices, data = edges
     for sample in range(len(returns)):
         here, count = 0, 1
         mass[0, sample], reached[0, 0] = 1, sample

@@ -20,6 +20,7 @@ from mkcf.io.formats.text.parser import Parser, is_value
 from mkcf.io.ids import Texts
 from mkcf.io.scratch import ScratchFile
 from mkcf.options import ReadOptions
+from mkcf.types import Floats
 
 _TITLES = 8  # the most rows above a triangle
 _PLAIN = re.compile(r"(?ai)-?\d+([.,]\d*)?(e[-+]?\d+)?")
@@ -47,7 +48,7 @@ def find_form(head: Head, options: ReadOptions) -> Form | None:
 
 def read_pairs(head: Head, form: Form, id_count: int | None) -> Numbers:
     """`id_count` is how many ids came with the file, which settles whether it has a diagonal."""
-    origin, file, names, gaps = head.origin, ScratchFile(), Texts(), _Gaps()
+    origin, file, names, row_ends = head.origin, ScratchFile(), Texts(), _RowEnds()
     parser = Parser(origin, head.delimiter, True, ". Correct it, or give the --delimiter.")
     length, rows = form.first_length - form.growth, 0
     for line, row in form.rows:
@@ -59,7 +60,7 @@ def read_pairs(head: Head, form: Form, id_count: int | None) -> Numbers:
             )
         values = parser.parse(cells[:length], partial(_place, line))
         file.append(values)
-        gaps.add(values[::-1] if form.growth > 0 else values)
+        row_ends.add(values[::-1] if form.growth > 0 else values)
         if form.is_named:
             names.append(row[0].strip())
     longest, told = max(form.first_length, length), [describe(head.delimiter), *parser.finish()]
@@ -70,18 +71,20 @@ def read_pairs(head: Head, form: Form, id_count: int | None) -> Numbers:
     if form.growth:
         counts = form.count, id_count, len(names), len(form.header or ())
         samples = next((n for n in counts if n in (longest, longest + 1)), None) or (
-            longest + (not gaps.suggest_diagonal())
+            longest + (not row_ends.suggest_diagonal())
         )
         triangle = Triangle("lower" if form.growth > 0 else "upper", samples == longest)
         told.append("with its diagonal" if triangle.has_diagonal else "with no diagonal")
-        if samples not in counts[:2] and not gaps.confirm(triangle.has_diagonal, samples in counts):
+        if samples not in counts[:2] and not row_ends.confirm(
+            triangle.has_diagonal, samples in counts
+        ):
             warnings.append(
                 f"{origin} is read as {samples} samples, {told[-1]}, but its values leave that in "
                 f"doubt. Give --ids with {longest} ids if it has one, or {longest + 1} if not."
             )
     shape = (triangle.entries(samples),) if triangle else (samples, samples)
     matrix = RawArray(origin, file, 0, shape, np.dtype(np.float64))
-    header = Texts(form.header[-samples:]) if len(form.header or ()) >= samples else None  # type: ignore[index]
+    header = Texts(form.header[-samples:]) if form.header and len(form.header) >= samples else None
     names = names if any(names) else Texts()
     sides = ["above"] * bool(header) + ["at the side"] * bool(names)
     told += ["PHYLIP"] if form.count else [f"names {' and '.join(sides)}" if sides else "no names"]
@@ -92,7 +95,7 @@ def _place(line: int, at: int) -> str:
     return f"line {line}, value {at + 1}"
 
 
-class _Gaps:
+class _RowEnds:
     """Whether the rows of a triangle end on its diagonal, judged by the values beside those ends.
 
     In any kernel, K_ij is at most the mean of K_ii and K_jj. In any distance, it is at least that.
@@ -101,7 +104,7 @@ class _Gaps:
     def __init__(self) -> None:
         self._ends, self._besides = array("d"), array("d")
 
-    def add(self, from_the_end: np.ndarray) -> None:
+    def add(self, from_the_end: Floats) -> None:
         if len(from_the_end) > 1 and len(self._ends) < 1000:
             self._ends.append(from_the_end[0])
             self._besides.append(from_the_end[1])
