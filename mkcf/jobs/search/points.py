@@ -147,6 +147,7 @@ class ScratchPoints:
             filled = np.diff(block.indptr) if isinstance(block, csr_array) else block.any(axis=1)
             values = points.data if isinstance(points, csr_array) else points.ravel()
             np.clip(values, -FARTHEST, FARTHEST, out=values)
+            values += 0  # turns -0.0 into 0.0, so that equal rows have equal hashes
             squares = np.einsum("i,i->", values, values, dtype=np.float64)
             return _Embedded(points, hash_rows(points), filled == 0, float(squares))
 

@@ -69,6 +69,13 @@ def test_zero_and_identical_rows_are_counted(features):
     assert "12 of 12 rows are all zero" in build(np.zeros((12, features))).warnings
 
 
+def test_rows_that_differ_only_in_the_signs_of_zeros_are_identical():
+    X = blobs(200, 30)[0]
+    X[:45] = X[0]
+    X[:, 10:] = 0 * np.random.default_rng(0).normal(size=(200, 20))
+    assert "45 of 200 rows are identical" in build(X, scale="unit").warnings
+
+
 @pytest.mark.parametrize("sparse", [False, True])
 def test_leaving_surplus_copies_out_changes_no_list(sparse):
     rng = np.random.default_rng(0)
