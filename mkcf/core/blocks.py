@@ -1,10 +1,10 @@
-"""Operations on blocks of rows. On sparse ones, SciPy takes several times as long."""
+"""Operations on blocks of rows. On sparse ones, SciPy takes longer."""
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from mkcf.core.jit import VECTOR_BYTES, combine_rows, compiled, spread_row
+from mkcf.core.jit import VECTOR_BYTES, combine_rows, compiled
 from mkcf.types import Block, Indices, Reals
 
 
@@ -59,8 +59,10 @@ def _add_transposed(
     starts: NDArray[np.int64], indices: Indices, values: Reals, thin: Reals, out: Reals
 ) -> None:
     for row in range(len(thin)):
-        for column in range(0, thin.shape[1], VECTOR_BYTES // thin.itemsize):
-            spread_row(indices, values, out, thin, starts[row], starts[row + 1], row, column)
+        for entry in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
+            target, value = np.uint32(indices[entry]), values[entry]
+            for column in range(thin.shape[1]):
+                out[target, column] += value * thin[row, column]
 
 
 @compiled

@@ -14,7 +14,7 @@ from numba.extending import intrinsic
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 CACHE_LINE = 64
-VECTOR_BYTES = 2 * CACHE_LINE  # of a row, that `combine_rows` and `spread_row` handle at once
+VECTOR_BYTES = 2 * CACHE_LINE  # of a row, that `combine_rows` handles at once
 AHEAD = 32  # entries; the rows that they point at are scattered, so each is fetched early
 _INT32, _INT64 = ir.IntType(32), ir.IntType(64)
 
@@ -77,20 +77,6 @@ def combine_rows(typing_context, indices, data, dense, out, first, last, row, co
         lanes.store(builder.load(total), lanes.of_row)
 
     return types.void(indices, data, dense, out, first, last, row, column), generate
-
-
-@intrinsic
-def spread_row(typing_context, indices, data, out, dense, first, last, row, column):  # type: ignore[no-untyped-def]
-    """out[indices[e], lanes] += data[e] * dense[row, lanes] for first <= e < last."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        lanes = _Lanes(context, builder, signature, arguments)
-        values = lanes.load(lanes.of_row)
-        with lanes.entries() as (weight, scattered):
-            term = builder.fmul(weight, values)
-            lanes.store(builder.fadd(lanes.load(scattered), term), scattered)
-
-    return types.void(indices, data, out, dense, first, last, row, column), generate
 
 
 class _Lanes:
