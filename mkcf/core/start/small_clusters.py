@@ -66,7 +66,7 @@ def merge_arbitrary(
 
     Each node is `sizes` samples. The `partitions` of halves put a real border in the same place,
     give or take the samples that touch it. A border is arbitrary if most of them carry more
-    samples across it than edges do.
+    samples across it than edges do, and if more edges cross it than cross any real border.
     """
     count = int(labels.max()) + 1
     by_edges, doubts = crossings(graph, labels), csr_array((count, count))
@@ -75,7 +75,10 @@ def merge_arbitrary(
         there, back = shared / shared.sum(axis=1)[:, None], shared / shared.sum(axis=0).clip(FADED)
         carried = csr_array(there @ back.T)
         doubts += (carried > by_edges).multiply(carried > TUNING.wavering)
-    widths = by_edges.multiply(doubts > len(partitions) / 2)
-    links = csr_array(widths.maximum(widths.T), dtype=np.float32)
+    widths = by_edges.maximum(by_edges.T)
+    doubted = widths.multiply(doubts.maximum(doubts.T) > len(partitions) / 2)
+    # Halves that divide a large cluster must join others, however far apart those lie.
+    widest_real = (widths - doubted).max()
+    links = csr_array(doubted.multiply(doubted > widest_real), dtype=np.float32)
     rows = links.indptr.astype(np.int64), links.indices.astype(np.int32), links.data
     return groups_after(merge_order(Graph(*rows, np.ones(count)))[:most], count)[labels]

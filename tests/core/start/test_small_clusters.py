@@ -9,9 +9,9 @@ AGREED = np.repeat(np.arange(2, dtype=np.int32), 10)
 JOINED, SHIFTED = np.zeros_like(AGREED), np.roll(AGREED, 4)
 
 
-def two_cliques(crossing):
-    """`crossing` is about the share of each clique's edge weight that leads to the other."""
-    matrix = csr_array(np.where(AGREED[:, None] == AGREED, 1, crossing).astype(np.float32))
+def cliques(weights):
+    """Ten nodes for each row of `weights`, which holds the weight of each edge between two."""
+    matrix = csr_array(np.kron(weights, np.ones((10, 10))).astype(np.float32))
     rows = matrix.indptr.astype(np.int64), matrix.indices.astype(np.int32), matrix.data
     return Graph(*rows, matrix.sum(axis=1).astype(np.float64))
 
@@ -29,7 +29,15 @@ def two_cliques(crossing):
 def test_a_border_goes_if_most_halves_carry_more_across_it_than_its_edges_do(
     crossing, halves, clusters
 ):
-    merged = merge_arbitrary(two_cliques(crossing), np.ones(20), halves, AGREED, most=1)
+    graph = cliques([[1, crossing], [crossing, 1]])
+    assert len(set(merge_arbitrary(graph, np.ones(20), halves, AGREED, most=1))) == clusters
+
+
+@pytest.mark.parametrize(("real_crossing", "clusters"), [(0.001, 2), (0.01, 3)])
+def test_a_border_stays_if_it_is_cleaner_than_a_real_one(real_crossing, clusters):
+    graph = cliques([[1, 0.002, 0], [0.002, 1, real_crossing], [0, real_crossing, 1]])
+    labels = np.repeat(np.arange(3, dtype=np.int32), 10)
+    merged = merge_arbitrary(graph, np.ones(30), [labels // 2] * 4, labels, most=2)
     assert len(set(merged)) == clusters
 
 
