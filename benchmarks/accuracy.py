@@ -21,7 +21,7 @@ from benchmarks.process import table_row
 from mkcf.core.graph.fusion import fused_affinity
 from mkcf.core.kernels.sparse import SparseKernel
 from mkcf.core.quality.metrics import contingency, scores
-from mkcf.io.outputs.store import Store
+from mkcf.io.store.store import Store
 from mkcf.jobs.views import load_embedding
 
 SEEDS = 3

@@ -8,7 +8,7 @@ from distributed import LocalCluster
 import mkcf
 from benchmarks.inputs import mnist, scratch, write_shifted_digits
 from benchmarks.process import table_row
-from mkcf.io.outputs.checkpoints import write_arrays
+from mkcf.io.store.checkpoints import write_arrays
 
 
 def timed_build(source, **options):

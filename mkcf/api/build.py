@@ -139,6 +139,6 @@ def read_kernels(store: Location) -> Mapping[str, csr_array]:
         >>> kernels = mkcf.read_kernels("kernels.zarr")
         >>> entries = {name: kernel.nnz for name, kernel in kernels.items()}
     """
-    from mkcf.io.outputs.store import Store, StoredMatrices
+    from mkcf.io.store.store import Store, StoredMatrices
 
     return StoredMatrices(Store(Path(store)))

@@ -65,7 +65,7 @@ def cluster(
     settled = cluster_options(options)
     count = None if isinstance(clusters, str) else operator.index(clusters)
 
-    from mkcf.io.outputs.store import Store
+    from mkcf.io.store.store import Store
     from mkcf.jobs import runtime
     from mkcf.jobs.cluster import job
 
@@ -113,7 +113,7 @@ def sweep(
     if not counts:
         raise UsageError("Give at least one number of clusters.")
 
-    from mkcf.io.outputs.store import Store
+    from mkcf.io.store.store import Store
     from mkcf.jobs import runtime
     from mkcf.jobs.cluster import sweep as job
 

@@ -89,8 +89,8 @@ def cluster(
     }
     folder = None if output == "-" else output or f"{method}-{kind}"
 
-    from mkcf.io.outputs import results
-    from mkcf.io.outputs.store import Store
+    from mkcf.io.store import results
+    from mkcf.io.store.store import Store
 
     if kind == "sweep":
         lines = iter([results.table(api.sweep(store, counts, folder, **running, **options))])

@@ -11,10 +11,10 @@ from numpy.typing import ArrayLike, NDArray
 
 from mkcf.core.quality.metrics import scores
 from mkcf.errors import InputError, UsageError
+from mkcf.io.dataset.labels import Labelling, labels_from_values, read_labels
 from mkcf.io.ids import Texts, locate, repeats
-from mkcf.io.inputs.labels import Labelling, labels_from_values, read_labels
-from mkcf.io.outputs.results import REMEDY, ResultFolder, is_result
-from mkcf.io.outputs.sweeps import Sweep, is_sweep
+from mkcf.io.store.results import REMEDY, ResultFolder, is_result
+from mkcf.io.store.sweeps import Sweep, is_sweep
 from mkcf.options import ReadOptions
 from mkcf.prediction import Prediction
 from mkcf.progress import Reporter

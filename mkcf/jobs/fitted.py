@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 
 from mkcf.core.kernels.sparse import SparseKernel
 from mkcf.errors import InputError
-from mkcf.io.outputs import sweeps
-from mkcf.io.outputs.results import ResultFolder
-from mkcf.io.outputs.store import Store, read_recipe
 from mkcf.io.scratch import ScratchFile
+from mkcf.io.store import sweeps
+from mkcf.io.store.results import ResultFolder
+from mkcf.io.store.store import Store, read_recipe
 from mkcf.jobs.cluster.job import scratch_folder
 from mkcf.jobs.kernel_cache import KernelCache
 from mkcf.memory import Budget, release_freed_memory

@@ -4,12 +4,12 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from mkcf.io.dataset import describe, group_sizes
-from mkcf.io.outputs import store
-from mkcf.io.outputs.archive import is_archive
-from mkcf.io.outputs.checkpoints import unfinished_command
-from mkcf.io.outputs.results import ResultFolder, is_result
-from mkcf.io.outputs.store import Store
+from mkcf.io.dataset.loading import describe, group_sizes
+from mkcf.io.store import store
+from mkcf.io.store.archive import is_archive
+from mkcf.io.store.checkpoints import unfinished_command
+from mkcf.io.store.results import ResultFolder, is_result
+from mkcf.io.store.store import Store
 from mkcf.memory import Budget
 from mkcf.options import ReadOptions
 

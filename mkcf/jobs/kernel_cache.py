@@ -16,8 +16,8 @@ from mkcf.core.kernels.sparse import (
 from mkcf.core.kernels.weighting import choose_recipes, make_kernel
 from mkcf.core.neighbors.lists import Neighbors, lists_memory
 from mkcf.errors import UsageError
-from mkcf.io.outputs.store import Store
 from mkcf.io.scratch import ScratchFile
+from mkcf.io.store.store import Store
 from mkcf.memory import MIB
 from mkcf.options import ClusterOptions, Weight
 from mkcf.presets import Preset

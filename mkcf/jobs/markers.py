@@ -10,10 +10,10 @@ from mkcf.core import markers as core
 from mkcf.core.features.scaling import WIDE, Scaling
 from mkcf.errors import InputError
 from mkcf.io.ids import escape
-from mkcf.io.outputs import atomic
-from mkcf.io.outputs.ownership import require_apart, starts_with
-from mkcf.io.outputs.store import Store
-from mkcf.io.row_blocks import DENSE_ENTRIES, SPARSE_ENTRIES, reading_memory, row_blocks
+from mkcf.io.sources.row_blocks import DENSE_ENTRIES, SPARSE_ENTRIES, reading_memory, row_blocks
+from mkcf.io.store import atomic
+from mkcf.io.store.ownership import require_apart, starts_with
+from mkcf.io.store.store import Store
 from mkcf.jobs.fitted import Fitted
 from mkcf.jobs.runtime import Runtime
 from mkcf.memory import release_freed_memory

@@ -8,9 +8,9 @@ import numpy as np
 from mkcf.core.features.embedding import as_dense
 from mkcf.core.features.statistics import TAIL, Statistics, Tally
 from mkcf.errors import InputError
-from mkcf.io.row_blocks import DENSE_ENTRIES, SPARSE_ENTRIES, row_blocks
 from mkcf.io.scratch import ScratchFile, ScratchRows
-from mkcf.io.source import Input
+from mkcf.io.sources.protocol import Input
+from mkcf.io.sources.row_blocks import DENSE_ENTRIES, SPARSE_ENTRIES, row_blocks
 from mkcf.spans import spans
 from mkcf.types import Block, Indices
 

@@ -15,10 +15,10 @@ from mkcf.core.features.statistics import Statistics
 from mkcf.core.parallel import Pool
 from mkcf.errors import InputError
 from mkcf.io.ids import Groups
-from mkcf.io.outputs.store import Store
-from mkcf.io.row_blocks import DENSE_ENTRIES, SPARSE_ENTRIES
 from mkcf.io.scratch import ScratchFile, ScratchRows
-from mkcf.io.source import Input, Source
+from mkcf.io.sources.protocol import Input, Source
+from mkcf.io.sources.row_blocks import DENSE_ENTRIES, SPARSE_ENTRIES
+from mkcf.io.store.store import Store
 from mkcf.jobs.survey import Survey
 from mkcf.options import BuildOptions, Scale
 from mkcf.presets import PRESETS

@@ -16,9 +16,9 @@ import scipy.sparse as sp
 import zarr
 
 from mkcf.errors import InputError
-from mkcf.io.dataset import open_dataset
-from mkcf.io.row_blocks import reading_memory, row_blocks
-from mkcf.io.source import DenseSource
+from mkcf.io.dataset.loading import open_dataset
+from mkcf.io.sources.protocol import DenseSource
+from mkcf.io.sources.row_blocks import reading_memory, row_blocks
 from mkcf.memory import Budget
 from mkcf.options import ReadOptions
 

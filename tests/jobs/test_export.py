@@ -11,7 +11,7 @@ from scipy.sparse import csr_array, eye_array, load_npz
 
 import mkcf
 from mkcf.core.quality.metrics import scores
-from mkcf.io.outputs import h5ad
+from mkcf.io.store import h5ad
 from mkcf.jobs.export import graph as graph_module
 from mkcf.progress import Reporter
 from tests.helpers import DATA, blobs, needs_data, refused, run

@@ -13,7 +13,7 @@ import mkcf
 from benchmarks.datasets import load
 from mkcf.core.quality.metrics import contingency, scores
 from tests.helpers import blobs, needs_data, read_tsv, refused, run, squared_distances, write_zarr
-from tests.io.assembly.common import Said
+from tests.io.dataset.common import Said
 
 OLD = 200
 POINTS, TRUTH = blobs(260)

@@ -12,7 +12,7 @@ import scipy.sparse
 
 import mkcf
 from mkcf.core.quality.metrics import scores
-from mkcf.io.outputs.store import Store
+from mkcf.io.store.store import Store
 from tests.helpers import labels_in, read_tsv
 
 INPUTS = {"features": "features.tsv", "kernels": "kernels.npy", "sparse": "sparse.npz"}

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mkcf.errors import InputError
-from mkcf.io.arrays.encoding import Encoding
-from mkcf.io.arrays.tree import (
+from mkcf.io.sources.encoding import Encoding
+from mkcf.io.sources.tree import (
     Array,
     ChunkSurvey,
     Group,

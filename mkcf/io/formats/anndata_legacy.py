@@ -12,7 +12,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from mkcf.io.arrays.tree import Array, ChunkSurvey, Group, Index, Members, Node, inside, member
+from mkcf.io.sources.tree import Array, ChunkSurvey, Group, Index, Members, Node, inside, member
 
 
 def modernized(node: Node) -> Node:

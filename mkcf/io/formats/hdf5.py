@@ -15,9 +15,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mkcf.errors import InputError
-from mkcf.io.arrays import limits
-from mkcf.io.arrays.raw import RawArray, Unpacked, file_stamp, inflate, inflate_into, read_part
-from mkcf.io.arrays.tree import (
+from mkcf.io.binary import BinaryFile
+from mkcf.io.formats.hdf5_storage import Storage
+from mkcf.io.sources import limits
+from mkcf.io.sources.raw import RawArray, Unpacked, file_stamp, inflate, inflate_into, read_part
+from mkcf.io.sources.tree import (
     Array,
     ChunkSurvey,
     Group,
@@ -34,8 +36,6 @@ from mkcf.io.arrays.tree import (
     line_chunks,
     shifted,
 )
-from mkcf.io.binary import BinaryFile
-from mkcf.io.formats.hdf5_storage import Storage
 from mkcf.memory import MIB
 
 _GIANT_CHUNK = 8 * MIB  # from this size on, an array that is one chunk is streamed

@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 import h5py
 
 from mkcf.errors import InputError
-from mkcf.io.arrays.encoding import DEFAULT_FILL
-from mkcf.io.arrays.tree import Shape, as_text
+from mkcf.io.sources.encoding import DEFAULT_FILL
+from mkcf.io.sources.tree import Shape, as_text
 
 
 class VirtualSource(NamedTuple):

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mkcf.io.arrays.sparse import Coordinates
-from mkcf.io.arrays.tree import Array, ChunkSurvey, Group, Index, Node, as_text, member
+from mkcf.io.sources.sparse import Coordinates
+from mkcf.io.sources.tree import Array, ChunkSurvey, Group, Index, Node, as_text, member
 
 # The specification has no attribute for names. These are what loompy, anndata and Seurat write.
 _NAMES = {

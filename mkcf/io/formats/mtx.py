@@ -7,12 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mkcf.errors import InputError
-from mkcf.io.arrays.raw import RawArray
-from mkcf.io.arrays.sparse import Coordinates
-from mkcf.io.arrays.tree import Array, Index, Node, Transposed, damaged, extent
 from mkcf.io.binary import PIECE, BinaryFile
 from mkcf.io.formats.text.lines import Text
 from mkcf.io.scratch import ScratchFile
+from mkcf.io.sources.raw import RawArray
+from mkcf.io.sources.sparse import Coordinates
+from mkcf.io.sources.tree import Array, Index, Node, Transposed, damaged, extent
 
 BANNER = "%%matrixmarket"
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mkcf.io.arrays.tree import Array, Index, Node, as_text, member
+from mkcf.io.sources.tree import Array, Index, Node, as_text, member
 
 # The attributes in which a variable names others that only describe it.
 _REFERENCES = ("coordinates", "bounds", "climatology", "ancillary_variables", "cell_measures")

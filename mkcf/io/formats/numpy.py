@@ -12,11 +12,11 @@ from numpy.lib import format as npy
 from scipy.sparse import issparse
 
 from mkcf.errors import InputError
-from mkcf.io.arrays import limits
-from mkcf.io.arrays.raw import RawArray, Unpacked
-from mkcf.io.arrays.sparse import Compressed, Coordinates, compressed
-from mkcf.io.arrays.tree import Members, MemoryArray, Node, Opaque, Transposed, as_text, inside
 from mkcf.io.binary import PIECE, BinaryFile
+from mkcf.io.sources import limits
+from mkcf.io.sources.raw import RawArray, Unpacked
+from mkcf.io.sources.sparse import Compressed, Coordinates, compressed
+from mkcf.io.sources.tree import Members, MemoryArray, Node, Opaque, Transposed, as_text, inside
 
 
 def open_npy(file: BinaryFile, origin: str) -> Node:

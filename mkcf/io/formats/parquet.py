@@ -15,8 +15,8 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from mkcf.errors import InputError
-from mkcf.io.arrays.tree import Array, Frame, Index, Node, Opaque, Strings, inside
 from mkcf.io.binary import PIECE, BinaryFile
+from mkcf.io.sources.tree import Array, Frame, Index, Node, Opaque, Strings, inside
 from mkcf.memory import MIB
 
 _LIBRARY = 64 * MIB  # pyarrow's code, and what its allocator keeps

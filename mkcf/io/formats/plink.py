@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 
 from mkcf.errors import InputError
-from mkcf.io.arrays.condensed import Triangle
-from mkcf.io.arrays.raw import RawArray
-from mkcf.io.arrays.tree import Names
 from mkcf.io.binary import BinaryFile
 from mkcf.io.formats.text.lines import Text
 from mkcf.io.ids import Texts, repeats
+from mkcf.io.sources.condensed import Triangle
+from mkcf.io.sources.raw import RawArray
+from mkcf.io.sources.tree import Names
 from mkcf.options import Role
 
 FORMAT = "PLINK"

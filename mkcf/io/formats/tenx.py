@@ -4,10 +4,10 @@ from pathlib import Path
 from typing import TypeGuard
 
 from mkcf.errors import InputError
-from mkcf.io.arrays.sparse import Sparse, compressed
-from mkcf.io.arrays.tree import Array, Group, Members, Names, Node, first_few
 from mkcf.io.formats.text.lines import Text
 from mkcf.io.ids import Texts
+from mkcf.io.sources.sparse import Sparse, compressed
+from mkcf.io.sources.tree import Array, Group, Members, Names, Node, first_few
 
 # Where Cell Ranger leaves its filtered matrix, from the run's folder or from `outs`.
 _IN_A_RUN = (

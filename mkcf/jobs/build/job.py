@@ -11,16 +11,16 @@ from functools import partial
 from pathlib import Path
 
 from mkcf.errors import InputError, UsageError
-from mkcf.io.assembly.assembler import Dataset, named_files
-from mkcf.io.dataset import open_dataset
-from mkcf.io.outputs import atomic, store
-from mkcf.io.outputs.archive import is_archive
-from mkcf.io.outputs.checkpoints import Workspace, open_workspace
-from mkcf.io.outputs.ownership import require_apart
-from mkcf.io.outputs.store import Store, StoreWriter, store_folder
+from mkcf.io.dataset.assembler import Dataset, named_files
+from mkcf.io.dataset.loading import open_dataset
 from mkcf.io.scratch import ScratchFile
-from mkcf.io.source import Input
+from mkcf.io.sources.protocol import Input
 from mkcf.io.specs import Spec
+from mkcf.io.store import atomic, store
+from mkcf.io.store.archive import is_archive
+from mkcf.io.store.checkpoints import Workspace, open_workspace
+from mkcf.io.store.ownership import require_apart
+from mkcf.io.store.store import Store, StoreWriter, store_folder
 from mkcf.jobs.build.parts import Parts, Shares
 from mkcf.jobs.build.plan import BuildPlan, plan_build
 from mkcf.jobs.build.scheduler import DASK_MEMORY, Scheduler

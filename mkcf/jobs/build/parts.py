@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 
 from mkcf.core.neighbors.lists import Found, Neighbors
 from mkcf.core.parallel import Pool
-from mkcf.io.inputs.watch import Watch
-from mkcf.io.outputs.checkpoints import Workspace, write_arrays
+from mkcf.io.dataset.watch import Watch
+from mkcf.io.store.checkpoints import Workspace, write_arrays
 from mkcf.jobs.search.base import Search, Tick
 
 BATCH_ENTRIES = 2**15  # small finds are written together

@@ -7,8 +7,8 @@ from operator import not_
 
 from mkcf.core.neighbors.precomputed import score_dtype
 from mkcf.errors import InputError
-from mkcf.io.assembly.assembler import Dataset
-from mkcf.io.source import Input
+from mkcf.io.dataset.assembler import Dataset
+from mkcf.io.sources.protocol import Input
 from mkcf.jobs.build import write_kernels
 from mkcf.jobs.runtime import Runtime
 from mkcf.jobs.search import features, precomputed

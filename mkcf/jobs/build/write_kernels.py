@@ -17,7 +17,7 @@ from mkcf.core.kernels.sparse import (
 from mkcf.core.kernels.weighting import choose_recipes, make_kernel
 from mkcf.core.neighbors.lists import NONE, Neighbors, lists_memory
 from mkcf.core.parallel import Pool
-from mkcf.io.outputs.store import StoreWriter
+from mkcf.io.store.store import StoreWriter
 from mkcf.memory import MIB
 from mkcf.presets import Preset
 from mkcf.types import Arrays, Indices

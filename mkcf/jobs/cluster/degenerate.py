@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mkcf.core.neighbors.lists import NONE
-from mkcf.io.outputs.store import Store
+from mkcf.io.store.store import Store
 from mkcf.spans import spans
 
 LIST_ENTRIES = 2**16  # read at once

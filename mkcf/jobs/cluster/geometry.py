@@ -11,8 +11,8 @@ from mkcf.core.features.batches import beside_batches
 from mkcf.core.features.embedding import Embedding, as_dense
 from mkcf.core.graph.fusion import fusion_memory
 from mkcf.core.neighbors.lists import NONE
-from mkcf.io.outputs.store import Store
-from mkcf.io.row_blocks import DENSE_ENTRIES, reading_memory, row_blocks
+from mkcf.io.sources.row_blocks import DENSE_ENTRIES, reading_memory, row_blocks
+from mkcf.io.store.store import Store
 from mkcf.jobs.views import block_memory, load_embedding, load_view
 from mkcf.spans import spans
 from mkcf.types import Block, Floats, Labels

@@ -9,8 +9,8 @@ import numpy as np
 
 from mkcf.core.quality.choose_k import describe_choice
 from mkcf.errors import InputError
-from mkcf.io.outputs import atomic, results
-from mkcf.io.outputs.store import Store
+from mkcf.io.store import atomic, results
+from mkcf.io.store.store import Store
 from mkcf.jobs.cluster.problem import Fit, Problem, Solver, open_problem
 from mkcf.jobs.cluster.smkcf import SmkcfSolver
 from mkcf.jobs.cluster.start import find_start

@@ -17,9 +17,9 @@ from mkcf.core.solvers.factors import top_rows
 from mkcf.core.solvers.nmf.features import BlockLayout, FeatureSurvey, join_views, kernel_rows
 from mkcf.core.solvers.nmf.matrix import BlockMatrix
 from mkcf.errors import InputError
-from mkcf.io.outputs.store import Store
-from mkcf.io.row_blocks import DENSE_ENTRIES, reading_memory, row_blocks
 from mkcf.io.scratch import ScratchFile
+from mkcf.io.sources.row_blocks import DENSE_ENTRIES, reading_memory, row_blocks
+from mkcf.io.store.store import Store
 from mkcf.jobs.cluster.problem import Problem
 from mkcf.jobs.views import load_embedding
 from mkcf.memory import release_freed_memory

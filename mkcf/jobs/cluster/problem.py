@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 
 from mkcf.core.kernels.sparse import SparseKernel
 from mkcf.core.start.ensemble import Start
-from mkcf.io.outputs.store import Store
 from mkcf.io.scratch import ScratchFile
+from mkcf.io.store.store import Store
 from mkcf.jobs.cluster.degenerate import uninformative_samples
 from mkcf.jobs.kernel_cache import KernelCache, choose_kernels, choose_width, weights_by_hand
 from mkcf.jobs.runtime import Runtime

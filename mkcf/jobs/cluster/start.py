@@ -8,7 +8,7 @@ from mkcf.core.quality.choose_k import Quality, graph_quality
 from mkcf.core.start.ensemble import Start, Starter, start_memory
 from mkcf.core.start.kernel_weights import Fusion, weigh_kernels
 from mkcf.core.start.tuning import TUNING
-from mkcf.io.outputs.results import writing_memory
+from mkcf.io.store.results import writing_memory
 from mkcf.jobs.cluster.geometry import StoredGeometry
 from mkcf.jobs.cluster.problem import Fit, Problem, Solver
 from mkcf.memory import release_freed_memory

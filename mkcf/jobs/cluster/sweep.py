@@ -8,8 +8,8 @@ from pathlib import Path
 
 from mkcf.core.quality.choose_k import Quality, ranked
 from mkcf.core.start.ensemble import starter_memory
-from mkcf.io.outputs import atomic, results, sweeps
-from mkcf.io.outputs.store import Store
+from mkcf.io.store import atomic, results, sweeps
+from mkcf.io.store.store import Store
 from mkcf.jobs.cluster.job import choose_solver, describe, require_clusters, scratch_folder
 from mkcf.jobs.cluster.problem import Problem, open_problem
 from mkcf.jobs.cluster.start import (

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from mkcf.catalog import Recipe
-from mkcf.io.outputs.store import Store
 from mkcf.io.scratch import ScratchFile, ScratchRows
+from mkcf.io.store.store import Store
 from mkcf.jobs.export.rows import NOWHERE, Placement
 from mkcf.jobs.fitted import Fitted
 from mkcf.jobs.kernel_cache import KernelCache

@@ -4,8 +4,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mkcf.errors import UsageError
-from mkcf.io.outputs import store
-from mkcf.io.outputs.archive import is_archive
+from mkcf.io.store import store
+from mkcf.io.store.archive import is_archive
 from mkcf.jobs.fitted import Fitted
 from mkcf.jobs.runtime import Runtime
 

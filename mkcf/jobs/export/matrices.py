@@ -9,8 +9,8 @@ from threadpoolctl import threadpool_limits
 
 from mkcf.core.kernels.sparse import kernel_memory
 from mkcf.io.ids import escape
-from mkcf.io.outputs.folders import OutputFolder
-from mkcf.io.outputs.store import Store, StoredMatrices
+from mkcf.io.store.folders import OutputFolder
+from mkcf.io.store.store import Store, StoredMatrices
 from mkcf.jobs.runtime import Runtime
 from mkcf.memory import MIB
 from mkcf.progress import abridged

@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 
 from mkcf.errors import InputError
 from mkcf.io.ids import MATCHING_BYTES, Texts, locate, repeats
-from mkcf.io.outputs import h5ad
-from mkcf.io.outputs.store import Store
 from mkcf.io.scratch import ScratchRows
 from mkcf.io.specs import stem
+from mkcf.io.store import h5ad
+from mkcf.io.store.store import Store
 from mkcf.progress import Reporter
 from mkcf.types import Indices
 

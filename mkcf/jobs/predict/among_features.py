@@ -12,9 +12,9 @@ from mkcf.core.neighbors.lists import NONE, Neighbors, lists_memory
 from mkcf.core.neighbors.pairwise import Panel, compare, tile_side
 from mkcf.core.voting import mean_over
 from mkcf.io.ids import locate
-from mkcf.io.outputs.store import Store
-from mkcf.io.row_blocks import DENSE_ENTRIES, reading_memory
-from mkcf.io.source import Input, Source
+from mkcf.io.sources.protocol import Input, Source
+from mkcf.io.sources.row_blocks import DENSE_ENTRIES, reading_memory
+from mkcf.io.store.store import Store
 from mkcf.jobs.predict.batches import BATCH_ROWS, Batch, batches
 from mkcf.jobs.predict.matching import take_features
 from mkcf.jobs.search.base import SearchContext

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from mkcf.core.neighbors.lists import Neighbors
-from mkcf.io.row_blocks import row_blocks
-from mkcf.io.source import Source
+from mkcf.io.sources.protocol import Source
+from mkcf.io.sources.row_blocks import row_blocks
 from mkcf.spans import spans
 from mkcf.types import Block, Floats
 

@@ -11,9 +11,9 @@ from mkcf.core.neighbors.kernel_scale import KernelScaling
 from mkcf.core.neighbors.lists import NONE, Found, Neighbors, lists_memory
 from mkcf.core.neighbors.precomputed import STRIP_ENTRIES, Scoring, scan_tile, score_dtype
 from mkcf.errors import InputError
-from mkcf.io.outputs.store import Store
-from mkcf.io.row_blocks import SPARSE_ENTRIES, reading_memory, unchecked_blocks
-from mkcf.io.source import Input, Source
+from mkcf.io.sources.protocol import Input, Source
+from mkcf.io.sources.row_blocks import SPARSE_ENTRIES, reading_memory, unchecked_blocks
+from mkcf.io.store.store import Store
 from mkcf.jobs.predict.batches import BATCH_ROWS, Batch
 from mkcf.jobs.search.base import SearchContext
 from mkcf.jobs.search.scans import invalid_entry, require_valid

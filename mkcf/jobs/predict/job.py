@@ -10,15 +10,15 @@ from pathlib import Path
 from mkcf.catalog import Recipe
 from mkcf.core.neighbors.lists import lists_memory
 from mkcf.errors import InputError
-from mkcf.io.assembly.assembler import Dataset, named_files
-from mkcf.io.dataset import open_blocks, open_dataset
+from mkcf.io.dataset.assembler import Dataset, named_files
+from mkcf.io.dataset.loading import open_blocks, open_dataset
 from mkcf.io.ids import MATCHING_BYTES
-from mkcf.io.outputs import atomic, results
-from mkcf.io.outputs.ownership import require_apart, starts_with
-from mkcf.io.outputs.store import Store
 from mkcf.io.scratch import ScratchFile
-from mkcf.io.source import Input
+from mkcf.io.sources.protocol import Input
 from mkcf.io.specs import Spec
+from mkcf.io.store import atomic, results
+from mkcf.io.store.ownership import require_apart, starts_with
+from mkcf.io.store.store import Store
 from mkcf.jobs.cluster.job import scratch_folder
 from mkcf.jobs.fitted import Fitted
 from mkcf.jobs.predict.among_features import among_features, features_memory

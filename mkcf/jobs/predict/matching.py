@@ -8,11 +8,11 @@ import numpy as np
 
 from mkcf.catalog import Ranking
 from mkcf.errors import InputError
-from mkcf.io.assembly.assembler import Dataset
+from mkcf.io.dataset.assembler import Dataset
 from mkcf.io.ids import ABSENT, locate, repeats
-from mkcf.io.outputs.store import Store, View
-from mkcf.io.selection import select
-from mkcf.io.source import Input, layer_of
+from mkcf.io.sources.protocol import Input, layer_of
+from mkcf.io.sources.selection import select
+from mkcf.io.store.store import Store, View
 from mkcf.options import Role
 from mkcf.progress import Reporter, abridged
 from mkcf.types import Block, Positions

@@ -8,10 +8,10 @@ import numpy as np
 from mkcf.catalog import Recipe
 from mkcf.core import voting
 from mkcf.core.neighbors.lists import NONE
-from mkcf.io.assembly.views import members_of
-from mkcf.io.outputs.store import Store
+from mkcf.io.dataset.views import members_of
 from mkcf.io.scratch import ScratchArray, ScratchFile
-from mkcf.io.source import Input
+from mkcf.io.sources.protocol import Input
+from mkcf.io.store.store import Store
 from mkcf.jobs.fitted import Fitted
 from mkcf.jobs.kernel_cache import read_lists
 from mkcf.jobs.predict.batches import Batch

@@ -10,9 +10,9 @@ import numpy as np
 from mkcf.core import layout
 from mkcf.core.graph.fusion import agreement, fuse, fusion_memory
 from mkcf.core.markers import Contrast
-from mkcf.io.inputs.labels import Labelling
-from mkcf.io.outputs.store import Store, View
-from mkcf.io.outputs.sweeps import Sweep
+from mkcf.io.dataset.labels import Labelling
+from mkcf.io.store.store import Store, View
+from mkcf.io.store.sweeps import Sweep
 from mkcf.jobs import evaluate, markers
 from mkcf.jobs.fitted import Fitted
 from mkcf.jobs.markers import Marker, ViewScan

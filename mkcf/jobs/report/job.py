@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mkcf.errors import InputError, missing_extra
-from mkcf.io.outputs import atomic
-from mkcf.io.outputs.ownership import require_apart, starts_with
-from mkcf.io.outputs.sweeps import Sweep, is_sweep
+from mkcf.io.store import atomic
+from mkcf.io.store.ownership import require_apart, starts_with
+from mkcf.io.store.sweeps import Sweep, is_sweep
 from mkcf.jobs.evaluate import read_truth
 from mkcf.jobs.fitted import Fitted
 from mkcf.jobs.report import findings

@@ -10,8 +10,8 @@ import jinja2
 import numpy as np
 
 from mkcf.core.markers import DEPTH
-from mkcf.io.outputs.store import Store
-from mkcf.io.outputs.sweeps import Sweep
+from mkcf.io.store.store import Store
+from mkcf.io.store.sweeps import Sweep
 from mkcf.jobs.fitted import Fitted
 from mkcf.jobs.markers import why_no_features
 from mkcf.jobs.report import charts, clusters, comparison

@@ -22,7 +22,7 @@ from mkcf.core.neighbors.pairwise import GATHERED_ENTRIES, Panel, compare
 from mkcf.core.neighbors.sketch import WIDTHS, Sketcher
 from mkcf.core.parallel import Pool
 from mkcf.io.scratch import ScratchRows
-from mkcf.io.source import Input, Source
+from mkcf.io.sources.protocol import Input, Source
 from mkcf.jobs.search.base import Search, SearchContext, Tick
 from mkcf.jobs.search.exact import ExactSearch, FeatureSearch
 from mkcf.jobs.search.points import SMALL_BLOCK, Known, Queries, comparing_memory

@@ -11,7 +11,7 @@ from mkcf.catalog import Ranking
 from mkcf.core.neighbors.lists import Found, Neighbors
 from mkcf.core.parallel import Pool
 from mkcf.io.scratch import ScratchFile, ScratchRows
-from mkcf.io.source import Input
+from mkcf.io.sources.protocol import Input
 from mkcf.progress import SILENT, Reporter
 from mkcf.types import Arrays
 

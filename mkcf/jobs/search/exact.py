@@ -11,7 +11,7 @@ from mkcf.catalog import Ranking
 from mkcf.core.features.embedding import Embedding
 from mkcf.core.neighbors.lists import Found, Neighbors, lists_memory
 from mkcf.core.neighbors.pairwise import Panel, compare
-from mkcf.io.source import Input, Source
+from mkcf.io.sources.protocol import Input, Source
 from mkcf.jobs.search.base import Search, SearchContext, Tick
 from mkcf.jobs.search.points import Known, ScratchPoints, comparing_memory, pass_memory
 from mkcf.jobs.search.sketching import sketch_if_it_pays, sketching_memory

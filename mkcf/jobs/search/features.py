@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 
 from mkcf.core.features.embedding import Embedding
 from mkcf.core.features.statistics import COLUMN_BYTES
-from mkcf.io.outputs.store import StoreWriter
-from mkcf.io.row_blocks import reading_memory, row_blocks
 from mkcf.io.scratch import ScratchFile
-from mkcf.io.source import Input, Source
+from mkcf.io.sources.protocol import Input, Source
+from mkcf.io.sources.row_blocks import reading_memory, row_blocks
+from mkcf.io.store.store import StoreWriter
 from mkcf.jobs.runtime import Runtime
 from mkcf.jobs.search import approximate, exact
 from mkcf.jobs.search.base import Opener

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from mkcf.core.neighbors.kernel_scale import KernelScaling
 from mkcf.core.neighbors.precomputed import score_dtype
 from mkcf.errors import InputError
-from mkcf.io.row_blocks import SPARSE_ENTRIES
-from mkcf.io.source import DenseSource, Half, Input, SparseSource
+from mkcf.io.sources.protocol import DenseSource, Half, Input, SparseSource
+from mkcf.io.sources.row_blocks import SPARSE_ENTRIES
 from mkcf.jobs.search.base import SearchContext
 from mkcf.jobs.search.tiling import Box, Shape, chunk_shape, cut, tile_shape, whole
 from mkcf.options import KernelScale

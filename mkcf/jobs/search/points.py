@@ -16,9 +16,9 @@ from mkcf.core.neighbors.lists import Found, Neighbors, lists_memory
 from mkcf.core.neighbors.pairwise import Panel, compare, tile_side
 from mkcf.core.neighbors.sketch import Sketcher
 from mkcf.core.parallel import Pool
-from mkcf.io.row_blocks import DENSE_ENTRIES, reading_memory, row_blocks
 from mkcf.io.scratch import ScratchRows
-from mkcf.io.source import Input, Source
+from mkcf.io.sources.protocol import Input, Source
+from mkcf.io.sources.row_blocks import DENSE_ENTRIES, reading_memory, row_blocks
 from mkcf.jobs.search.base import SearchContext
 from mkcf.jobs.views import SPARSE_DENSITY, block_memory, small_once_embedded
 from mkcf.memory import MIB

@@ -10,7 +10,7 @@ from mkcf.catalog import Ranking
 from mkcf.core.neighbors.kernel_scale import KernelScaling
 from mkcf.core.neighbors.lists import NONE, Found, Neighbors
 from mkcf.errors import InputError
-from mkcf.io.source import Input, Source
+from mkcf.io.sources.protocol import Input, Source
 from mkcf.jobs.search import kernel_scale
 from mkcf.jobs.search.base import Opener, Search, SearchContext, Tick
 from mkcf.jobs.search.scans import Scan, SparseScan, SquareScan, TriangleScan

@@ -22,7 +22,7 @@ from mkcf.core.neighbors.precomputed import (
     score_dtype,
 )
 from mkcf.errors import InputError
-from mkcf.io.source import DenseSource, Half, Input, SparseSource, transposed
+from mkcf.io.sources.protocol import DenseSource, Half, Input, SparseSource, transposed
 from mkcf.jobs.search import tiling
 from mkcf.jobs.search.base import Tick
 from mkcf.jobs.search.tiling import Box, Shape

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from itertools import product
 from typing import NamedTuple
 
-from mkcf.io.source import DenseSource, Half
+from mkcf.io.sources.protocol import DenseSource, Half
 from mkcf.spans import length, round_up, spans
 
 PART_ENTRIES = 2**28  # a gigabyte of float32: well under a minute, even from a slow disk

@@ -15,8 +15,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
-from mkcf.io.dataset import open_dataset
-from mkcf.io.row_blocks import reading_memory, row_blocks
+from mkcf.io.dataset.loading import open_dataset
+from mkcf.io.sources.row_blocks import reading_memory, row_blocks
 from mkcf.memory import Budget
 from mkcf.options import ReadOptions
 from tests.helpers import DATA, needs_data, refused, run
@@ -86,7 +86,7 @@ def test_row_blocks_do_not_depend_on_the_layout(shape, chunks, dtype, writer, sp
         pytest.MonkeyPatch.context() as patch,
         open_dataset([path], ReadOptions(role="features"), Budget()) as dataset,
     ):
-        patch.setattr("mkcf.io.row_blocks.DENSE_ENTRIES", 100)
+        patch.setattr("mkcf.io.sources.row_blocks.DENSE_ENTRIES", 100)
         source, reads = dataset.inputs[0].source, np.zeros(shape, int)
         plain_read = source.read
 
@@ -115,7 +115,7 @@ def test_sparse_blocks_do_not_depend_on_the_layout(seed, entries, empty):
             pytest.MonkeyPatch.context() as patch,
             open_dataset(["a.npz"], ReadOptions(), Budget()) as dataset,
         ):
-            patch.setattr("mkcf.io.row_blocks.SPARSE_ENTRIES", entries)
+            patch.setattr("mkcf.io.sources.row_blocks.SPARSE_ENTRIES", entries)
             blocks = list(row_blocks(dataset.inputs[0].source, 0))
         assert all(b.has_canonical_format and b.data.all() for b in blocks)
         assert all(b.nnz <= entries or b.shape[0] == 1 for b in blocks)

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from mkcf.io.dataset import open_dataset
-from mkcf.io.inputs.labels import read_labels
+from mkcf.io.dataset.labels import read_labels
+from mkcf.io.dataset.loading import open_dataset
 from mkcf.memory import Budget
 from mkcf.options import ReadOptions
 from tests.io.forms import features, kernel, matrix_in, read, refusal

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
-from mkcf.io.dataset import open_dataset
+from mkcf.io.dataset.loading import open_dataset
 from mkcf.memory import Budget
 from mkcf.options import ReadOptions
 from tests.helpers import blobs, gaussian_kernel, run, squared_distances

@@ -15,7 +15,7 @@ import zarr
 from numpy.testing import assert_array_equal
 
 from mkcf.errors import MkcfError
-from mkcf.io.dataset import open_dataset
+from mkcf.io.dataset.loading import open_dataset
 from mkcf.io.formats.zarr import remote
 from mkcf.memory import Budget
 from mkcf.options import ReadOptions

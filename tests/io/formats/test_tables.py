@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from mkcf.errors import BudgetError, InputError, UsageError
+from mkcf.io.dataset.labels import read_labels
 from mkcf.io.ids import escape
-from mkcf.io.inputs.labels import read_labels
 from mkcf.memory import BASELINE
 from mkcf.options import ReadOptions
 from tests.helpers import DATA, needs_data, write_zarr

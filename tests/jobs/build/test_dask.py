@@ -13,7 +13,7 @@ from hypothesis import given, settings
 
 import mkcf
 from tests.helpers import blobs, refused, run, write_zarr
-from tests.io.assembly.test_compositions import check, jobs
+from tests.io.dataset.test_compositions import check, jobs
 from tests.jobs.build.interruptions import Meddler, finished_parts, start, wait_until
 from tests.jobs.build.test_kernels import assert_same_stores
 

@@ -6,8 +6,8 @@ from scipy.sparse import csr_array
 
 import mkcf
 from mkcf.core.quality.metrics import scores
-from mkcf.io.outputs.store import Store
-from mkcf.io.row_blocks import row_blocks
+from mkcf.io.sources.row_blocks import row_blocks
+from mkcf.io.store.store import Store
 from mkcf.jobs.views import load_embedding
 from tests.helpers import blobs, gaussian_kernel
 from tests.jobs.cluster.common import Notes, accuracy, built, clustered

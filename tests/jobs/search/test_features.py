@@ -7,7 +7,7 @@ import pytest
 from scipy.sparse import csr_array
 
 import mkcf
-from mkcf.io.outputs.store import Store
+from mkcf.io.store.store import Store
 from tests import twins
 from tests.helpers import blobs, squared_distances
 from tests.jobs.search.common import build, counts, purity

@@ -15,7 +15,7 @@ import mkcf
 from mkcf.core.neighbors.lists import Neighbors
 from mkcf.core.parallel import Pool
 from mkcf.core.quality.metrics import scores
-from mkcf.io.dataset import open_dataset
+from mkcf.io.dataset.loading import open_dataset
 from mkcf.jobs.search.base import SearchContext
 from mkcf.jobs.search.precomputed import PrecomputedSearch
 from mkcf.memory import Budget

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from functools import partial
 
-from mkcf.io.arrays import limits
-from mkcf.io.arrays.tree import Array, Members, Node, Opaque, Strings, inside
+from mkcf.io.sources import limits
+from mkcf.io.sources.tree import Array, Members, Node, Opaque, Strings, inside
 
 
 class Variables(Members):

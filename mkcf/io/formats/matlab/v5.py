@@ -14,12 +14,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mkcf.io.arrays import limits
-from mkcf.io.arrays.raw import RawArray, Unpacked, inflate
-from mkcf.io.arrays.sparse import Compressed
-from mkcf.io.arrays.tree import MemoryArray, Node, Opaque, Shape, Transposed, inside
 from mkcf.io.binary import BinaryFile
 from mkcf.io.formats.matlab.cells import Variables, cell_array, characters
+from mkcf.io.sources import limits
+from mkcf.io.sources.raw import RawArray, Unpacked, inflate
+from mkcf.io.sources.sparse import Compressed
+from mkcf.io.sources.tree import MemoryArray, Node, Opaque, Shape, Transposed, inside
 
 _TYPES = {1: "i1", 2: "u1", 3: "i2", 4: "u2", 5: "i4", 6: "u4", 7: "f4", 9: "f8", 12: "i8"}
 _TYPES |= {13: "u8", 16: "u1", 17: "u2", 18: "u4"}

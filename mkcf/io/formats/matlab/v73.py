@@ -7,10 +7,10 @@ from typing import Any
 import h5py
 import numpy as np
 
-from mkcf.io.arrays.sparse import Compressed
-from mkcf.io.arrays.tree import Node, Opaque, Transposed, as_text
 from mkcf.io.formats.hdf5 import Hdf5Array, Hdf5Group
 from mkcf.io.formats.matlab.cells import cell_array, characters
+from mkcf.io.sources.sparse import Compressed
+from mkcf.io.sources.tree import Node, Opaque, Transposed, as_text
 
 
 class Struct(Hdf5Group):

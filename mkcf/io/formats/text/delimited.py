@@ -9,9 +9,9 @@ from contextlib import suppress
 from typing import TypeAlias
 
 from mkcf.errors import BudgetError, InputError, UsageError
-from mkcf.io.arrays import limits
 from mkcf.io.binary import PIECE
 from mkcf.io.formats.text.lines import Text
+from mkcf.io.sources import limits
 from mkcf.memory import MIB, Budget
 
 Row: TypeAlias = list[str]

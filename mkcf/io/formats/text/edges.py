@@ -8,8 +8,6 @@ from functools import partial
 import numpy as np
 
 from mkcf.errors import InputError
-from mkcf.io.arrays.edge_list import EdgeList, EdgeWriter, whole_number
-from mkcf.io.arrays.tree import Names
 from mkcf.io.formats.text import delimited
 from mkcf.io.formats.text.columns import FAMILY_NAME, ID_NAME, Columns
 from mkcf.io.formats.text.delimited import Row, is_number
@@ -17,6 +15,8 @@ from mkcf.io.formats.text.head import Head
 from mkcf.io.formats.text.numbers import Numbers, require_room_for
 from mkcf.io.formats.text.parser import Parser, is_value
 from mkcf.io.ids import Texts, repeats
+from mkcf.io.sources.edge_list import EdgeList, EdgeWriter, whole_number
+from mkcf.io.sources.tree import Names
 from mkcf.options import ReadOptions
 
 _END_NAMES = re.compile(

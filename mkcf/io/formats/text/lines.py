@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from mkcf.errors import InputError, UsageError
-from mkcf.io.arrays import limits
+from mkcf.io.sources import limits
 
 _OPENERS: dict[bytes, Callable[..., IO[Any]]] = {
     b"\x1f\x8b": gzip.open,

@@ -8,15 +8,15 @@ from functools import partial
 import numpy as np
 
 from mkcf.errors import InputError
-from mkcf.io.arrays.condensed import Triangle
-from mkcf.io.arrays.raw import RawArray
-from mkcf.io.arrays.sparse import Sparse
 from mkcf.io.binary import PIECE
 from mkcf.io.formats.text.columns import ID_NAME, LABEL_NAME
 from mkcf.io.formats.text.parser import Parser
 from mkcf.io.formats.text.table import TOTAL_NAME, Table
 from mkcf.io.ids import Texts
 from mkcf.io.scratch import ScratchFile
+from mkcf.io.sources.condensed import Triangle
+from mkcf.io.sources.raw import RawArray
+from mkcf.io.sources.sparse import Sparse
 from mkcf.memory import Budget
 from mkcf.options import ReadOptions
 from mkcf.types import Floats

@@ -10,8 +10,6 @@ from functools import partial
 import numpy as np
 
 from mkcf.errors import InputError
-from mkcf.io.arrays.condensed import Triangle
-from mkcf.io.arrays.raw import RawArray
 from mkcf.io.formats.text.columns import ID_NAME
 from mkcf.io.formats.text.delimited import Row, describe, filled_length, is_number, row_memory
 from mkcf.io.formats.text.head import Head
@@ -19,6 +17,8 @@ from mkcf.io.formats.text.numbers import Numbers
 from mkcf.io.formats.text.parser import Parser, is_value
 from mkcf.io.ids import Texts
 from mkcf.io.scratch import ScratchFile
+from mkcf.io.sources.condensed import Triangle
+from mkcf.io.sources.raw import RawArray
 from mkcf.options import ReadOptions
 from mkcf.types import Floats
 

@@ -18,10 +18,10 @@ import zarr
 from numpy.typing import NDArray
 
 from mkcf.errors import MkcfError
-from mkcf.io.arrays import limits
-from mkcf.io.arrays.raw import inflate_into, require_size
-from mkcf.io.arrays.tree import Shape
 from mkcf.io.binary import PIECE
+from mkcf.io.sources import limits
+from mkcf.io.sources.raw import inflate_into, require_size
+from mkcf.io.sources.tree import Shape
 from mkcf.spans import spans
 
 Fetch: TypeAlias = Callable[[str, slice], bytes | None]  # part of a file, or None if it is absent

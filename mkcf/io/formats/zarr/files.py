@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
-from mkcf.io.arrays import limits
+from mkcf.io.sources import limits
 
 METADATA = ("zarr.json", ".zarray", ".zgroup")
 

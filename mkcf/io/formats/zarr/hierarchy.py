@@ -18,8 +18,11 @@ from numpy.typing import NDArray
 from zarr.storage import StorePath
 
 from mkcf.errors import InputError
-from mkcf.io.arrays import limits
-from mkcf.io.arrays.tree import (
+from mkcf.io.formats.zarr.chunks import ChunkReader, UnusualCodecs
+from mkcf.io.formats.zarr.files import METADATA, Files, join, read_json
+from mkcf.io.formats.zarr.store import FilesAsStore
+from mkcf.io.sources import limits
+from mkcf.io.sources.tree import (
     Array,
     ChunkSurvey,
     Group,
@@ -35,9 +38,6 @@ from mkcf.io.arrays.tree import (
     inside,
     shifted,
 )
-from mkcf.io.formats.zarr.chunks import ChunkReader, UnusualCodecs
-from mkcf.io.formats.zarr.files import METADATA, Files, join, read_json
-from mkcf.io.formats.zarr.store import FilesAsStore
 from mkcf.memory import MIB
 
 _IN_FLIGHT_BYTES = 8 * MIB  # of chunks that one read may fetch at once from a server

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple, TypeVar
 from urllib.parse import quote, urlsplit
 
 from mkcf.errors import InputError, MkcfError
-from mkcf.io.arrays.tree import Node
 from mkcf.io.formats.zarr.files import Files, join, read_json
 from mkcf.io.formats.zarr.hierarchy import open_node
+from mkcf.io.sources.tree import Node
 from mkcf.io.specs import redact
 
 T = TypeVar("T")

@@ -1,1 +1,0 @@
-"""Arrays and groups as every format presents them, and the sources made from them."""

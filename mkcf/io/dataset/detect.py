@@ -1,0 +1,141 @@
+"""Opening a file in whatever format its first bytes show, and finding a path inside it."""
+
+import hashlib
+import shutil
+import sys
+import tempfile
+import zipfile
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from mkcf.errors import InputError, UsageError, missing_extra
+from mkcf.io.binary import BinaryFile
+from mkcf.io.formats import mtx, numpy, plink, tenx
+from mkcf.io.formats.anndata_legacy import modernized
+from mkcf.io.formats.matlab import v5
+from mkcf.io.formats.text.lines import Text
+from mkcf.io.formats.zarr.files import Folder, Zip
+from mkcf.io.sources.raw import file_stamp
+from mkcf.io.sources.sparse import decode
+from mkcf.io.sources.tree import Group, Node, Opaque, listing
+from mkcf.io.specs import is_url, redact
+
+_HDF5 = b"\x89HDF\r\n\x1a\n"
+
+
+@dataclass(frozen=True)
+class File:
+    format: str
+    root: Node | Text  # a table is read one way for features and another for labels
+    stamp: dict[str, Any]  # JSON that changes when the file does
+
+    def trail(self, path: str) -> list[Node]:
+        """The nodes from the root to `path`."""
+        if isinstance(self.root, Text):
+            raise InputError(f"{self.root.origin} is a table, so it holds no ::{path}.")
+        trail = [modernized(decode(self.root))]
+        for name in filter(None, path.split("/")):
+            parent = trail[-1]
+            if not isinstance(parent, Group):
+                raise InputError(f"{parent.origin} is not a group, so it holds no {name}.")
+            if (child := parent.get(name)) is None:
+                raise InputError(f"{parent.origin} has no {name}.{listing(parent)}")
+            trail.append(decode(child))
+        if isinstance(last := trail[-1], Opaque):
+            raise InputError(f"{last.origin} is {last.kind}. Save it as a plain array.")
+        return trail
+
+
+def open_file(location: str, encoding: str, stack: ExitStack) -> File:
+    """Open a file, a folder, a URL or `-`. A format's library is imported only if it is needed."""
+    if is_url(location):
+        from mkcf.io.formats.zarr.remote import open_url
+
+        return File("Zarr", open_url(location, stack), {"path": redact(location)})
+    path, origin = Path(location), "stdin" if location == "-" else location
+    if location != "-" and not (location and path.exists()):
+        raise InputError(f"{location} does not exist. Check the path.")
+    stamp: dict[str, Any] = {"path": str(path.resolve())}
+    if location == "-" or not (path.is_file() or path.is_dir()):
+        source = sys.stdin.buffer if location == "-" else stack.enter_context(path.open("rb"))
+        location, stamp = _copy_of_pipe(source, origin, stack)
+    elif path.is_file():
+        stamp |= file_stamp(location)
+    else:
+        from mkcf.io.formats.zarr.hierarchy import open_node
+
+        if (root := open_node(Folder(location), "", location)) is not None:
+            return File("Zarr", root, stamp)
+        if (matrix := tenx.matrix_file(path)) is None:
+            raise InputError(
+                f"{location} is a folder but not a Zarr store or Cell Ranger's output. Name a file "
+                "in it, or several files with --stack if they hold different samples."
+            )
+        return open_file(str(matrix), encoding, stack)
+    return File(*_open_by_content(location, origin, encoding, stack), stamp)
+
+
+def _copy_of_pipe(pipe: BinaryIO, origin: str, stack: ExitStack) -> tuple[str, dict[str, Any]]:
+    """A pipe can be read only once, and has no size or time to know it by."""
+    if pipe.isatty():
+        raise UsageError(f"{origin} is a terminal. Pipe a table into mkcf, or name a file.")
+    copy = stack.enter_context(tempfile.NamedTemporaryFile(prefix="mkcf-"))  # noqa: SIM115
+    shutil.copyfileobj(pipe, copy)
+    copy.seek(0)
+    return copy.name, {"sha256": hashlib.file_digest(copy, "sha256").hexdigest()}
+
+
+def _open_by_content(
+    path: str, origin: str, encoding: str, stack: ExitStack
+) -> tuple[str, Node | Text]:
+    file = BinaryFile(path)
+    head = file.read(0, min(file.size, 4096)).tobytes()
+    if head.startswith(b"\x93NUMPY"):
+        return "NumPy", numpy.open_npy(file, origin)
+    if head.startswith(b"PK\x03\x04"):
+        return _open_zip(path, origin, stack)
+    if head.startswith(b"PAR1\x15"):  # the byte after the magic opens a Thrift structure
+        with missing_extra("parquet", f"Reading {origin}"):
+            from mkcf.io.formats import parquet
+        return "Parquet", parquet.Table(path, origin)
+    if head.startswith((b"CDF\x01", b"CDF\x02", b"CDF\x05")):
+        raise InputError(f"{origin} is classic NetCDF. Convert it with: nccopy -k nc4 IN OUT")
+    if _is_hdf5(file):
+        from mkcf.io.formats import hdf5
+        from mkcf.io.formats.matlab import v73
+
+        root = stack.enter_context(hdf5.open_file(path))
+        if head.startswith(b"MATLAB"):
+            return "MATLAB v7.3", v73.Struct(root, origin)
+        return "HDF5", hdf5.Hdf5Group(root, origin)
+    if head[124:128] in (b"\x00\x01IM", b"\x01\x00MI"):
+        return "MATLAB v5", v5.open_mat(file, origin)
+    if matrix := plink.open_binary(file, origin):
+        return plink.FORMAT, matrix
+    text = Text(path, origin, encoding)
+    if next(text.lines(), "").lower().startswith(mtx.BANNER):
+        return "Matrix Market", tenx.with_barcodes(mtx.open_mtx(text), text)
+    return "table", text
+
+
+def _is_hdf5(file: BinaryFile) -> bool:
+    """The signature comes first, or after a user block of 512 bytes times a power of two."""
+    starts = [0, *(2**power for power in range(9, max(0, file.size - 8).bit_length()))]
+    return file.size >= 8 and any(file.read(start, 8).tobytes() == _HDF5 for start in starts)
+
+
+def _open_zip(path: str, origin: str, stack: ExitStack) -> tuple[str, Node]:
+    archive = stack.enter_context(zipfile.ZipFile(path))
+    if any(name.endswith(".npy") for name in archive.namelist()):
+        return "NumPy", numpy.open_npz(archive, origin)
+    from mkcf.io.formats.zarr.hierarchy import open_node
+
+    files = Zip(archive)
+    if (top := files.root()) is None or not (root := open_node(files, top, origin)):
+        raise InputError(
+            f"{origin} is a zip file with no Zarr or NumPy arrays in it. "
+            "Unzip it or, if it is a spreadsheet, save it as CSV."
+        )
+    return "zipped Zarr", root

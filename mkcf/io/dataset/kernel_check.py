@@ -1,0 +1,145 @@
+"""Whether a square array is what it is taken for, judged on the entries among a few samples."""
+
+import math
+from collections.abc import Iterator
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse import coo_array, csr_array, tril, triu
+
+from mkcf.errors import InputError
+from mkcf.io.sources.protocol import DenseSource, Half, Input, Source
+from mkcf.memory import Budget
+from mkcf.types import Floats
+
+_ENTRIES = 2**16  # in the sample of one layer, or of all those that share a chunk
+_SAMPLE_BYTES = 48  # for each of those, with the arrays that the checks make
+_TOLERANCE = 1e-4  # between mirrored entries, as a share of the largest
+_NEGLIGIBLE = 1e-2  # on the diagonal, as a share of the largest entry
+_EXTREME = 0.05  # A diagonal entry is at one end of its row if at most this share lies beyond it.
+
+_Sample: TypeAlias = Floats | csr_array
+
+
+def can_be_read(source: Source, budget: Budget) -> bool:
+    """False if not even one chunk fits, which any job will refuse with the budget that it needs."""
+    if budget.limit is None or source.is_sparse:
+        return True
+    return budget.reserved + _dense_memory(source) <= budget.limit
+
+
+def require_kernel(matrices: Input, budget: Budget) -> None:
+    """Refuse a square array unless every layer looks like a kernel and like nothing else."""
+    for what, sample in _samples(matrices, budget):
+        _check_triangles(what, sample, matrices.half, "--as kernel or --as distance, and ")
+        if not matrices.half and not _is_symmetric(sample):
+            raise InputError(
+                f"{what} is square but not symmetric. Say what it is: --as kernel for directed "
+                "similarities, --as distance for distances, or --as features."
+            )
+        if _diagonal_end(sample, matrices.half) < 0:
+            raise InputError(
+                f"{what} has a diagonal that is zero, or typically the least of its row. Say what "
+                "it is: --as distance if small means near, or --as kernel if large does."
+            )
+
+
+def doubts(matrices: Input, budget: Budget) -> Iterator[str]:
+    """Warnings about a square that the user has called a kernel or a distance."""
+    source, is_distance = matrices.source, matrices.role == "distance"
+    if not source.is_sparse and math.prod(source.chunks) > 64 * _ENTRIES:
+        return  # Decoding so large a chunk would repeat much of the scan.
+    for what, sample in _samples(matrices, budget):
+        try:
+            _check_triangles(what, sample, matrices.half, "")
+        except InputError as error:
+            # A directed graph may be triangular. Among dense distances, the zeros would be nearest.
+            if matrices.half or (is_distance and not source.is_sparse):
+                raise
+            yield str(error)
+        if is_distance and not source.is_sparse and _diagonal_end(sample, matrices.half) > 0:
+            yield f"{what} is largest on its diagonal. If large means near, use --as kernel."
+
+
+def _check_triangles(what: str, sample: _Sample, half: Half | None, other_flags: str) -> None:
+    """Refuse a matrix that is filled on one side of its diagonal, unless that side is read."""
+    entries = coo_array(sample if isinstance(sample, csr_array) else np.nan_to_num(sample))
+    above, below = (np.count_nonzero(side.data) for side in (triu(entries, 1), tril(entries, -1)))
+    filled = "upper" if above else "lower"
+    if min(above, below) == 0 and max(above, below) >= min(3, sample.shape[0]) and half != filled:
+        raise InputError(
+            f"{what} seems to have values only in its {filled} triangle. "
+            f"If they stand for a symmetric matrix, use {other_flags}--layout {filled}."
+        )
+
+
+def _is_symmetric(sample: _Sample) -> bool:
+    """A value that is not finite is left for the scan to judge."""
+    with np.errstate(invalid="ignore"):
+        pair = sample - sample.T, sample
+    difference, largest = (
+        np.abs(_finite(one if isinstance(one, np.ndarray) else one.data)).max(initial=0)
+        for one in pair
+    )
+    return bool(difference <= _TOLERANCE * largest)
+
+
+def _finite(values: Any) -> Floats:
+    return np.where(np.isfinite(values), values, 0)
+
+
+def _diagonal_end(sample: _Sample, half: Half | None) -> int:
+    """-1 if a row's diagonal entry is typically among its least, 1 if among its largest, else 0.
+
+    It goes by rank, as computed distances often have noise, a shift or garbage on their diagonal.
+    """
+    if isinstance(sample, csr_array):
+        sample = sample[: math.isqrt(_ENTRIES), : math.isqrt(_ENTRIES)].toarray()
+    if half:
+        is_read = np.tri(len(sample), dtype=bool)
+        sample = np.where(is_read if half == "lower" else is_read.T, sample, sample.T)
+    diagonal = _finite(sample.diagonal())[:, None]
+    others = np.where(np.eye(len(sample), dtype=bool), np.nan, sample)
+    below, above = (others < diagonal).sum(axis=1), (others > diagonal).sum(axis=1)
+    if not (differs := below + above > 0).any():
+        return 0 if diagonal.any() else -1
+    share_below = np.median(below[differs] / (below + above)[differs])
+    # In a graph, most of a row is as low as its diagonal, and a few loops mark it as a kernel.
+    has_loops = diagonal.max() > _NEGLIGIBLE * _finite(sample).max()
+    is_graph = has_loops and np.median((others == diagonal).mean(axis=1)) > 0.5
+    return int(share_below >= 1 - _EXTREME) - int(share_below <= _EXTREME and not is_graph)
+
+
+def _samples(matrices: Input, budget: Budget) -> Iterator[tuple[str, _Sample]]:
+    """Each layer's name, for messages, and its sample."""
+    source = matrices.source
+    job = f"Reading {source.origin}"
+    if source.is_sparse:
+        budget.grant(job, source.read_cost(2 * _ENTRIES))
+        block = next(source.row_blocks(2 * _ENTRIES))
+        yield source.origin, block[:, : block.shape[0]].astype(np.float64)
+        return
+    budget.grant(job, _dense_memory(source))
+    layers, size, _ = source.shape
+    depth, height, width = source.chunks
+    # The four corners, unless chunks are so few that decoding theirs would repeat much of the scan,
+    # or two of them lie in a half that is not to be read.
+    spans = [slice(0, side := _side(source))]
+    if size > side and size**2 >= 64 * height * width and not matrices.half:
+        spans = [slice(0, side // 2), slice(size - side // 2, size)]
+    for first in range(0, layers, depth):
+        group = slice(first, min(first + depth, layers))
+        tiles: NDArray[Any] = np.block([[source.read(group, r, c) for c in spans] for r in spans])
+        source.release()
+        for layer, sample in enumerate(tiles.astype(np.float64), first):
+            yield f"Layer {layer} of {source.origin}" if layers > 1 else source.origin, sample
+
+
+def _side(source: DenseSource) -> int:
+    return min(source.shape[1], max(16, math.isqrt(_ENTRIES // source.chunks[0])))
+
+
+def _dense_memory(source: DenseSource) -> int:
+    entries = source.chunks[0] * _side(source) ** 2
+    return source.read_cost(entries) + _SAMPLE_BYTES * entries

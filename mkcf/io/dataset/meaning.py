@@ -1,0 +1,132 @@
+"""What an array means: features, kernels or distances, and how its pairs are laid out."""
+
+import re
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from mkcf.errors import InputError
+from mkcf.io.dataset import kernel_check
+from mkcf.io.dataset.contents import FoundMatrix
+from mkcf.io.sources import limits
+from mkcf.io.sources.condensed import Condensed, Triangle
+from mkcf.io.sources.dense import Dense
+from mkcf.io.sources.protocol import Half, Input
+from mkcf.io.sources.sparse import Sparse
+from mkcf.io.sources.tree import Array, Shape
+from mkcf.memory import Budget
+from mkcf.options import ReadOptions, Role
+
+SAY_WHAT = "Say what it is: --as distance if small means near, or --as kernel if large does."
+
+
+@dataclass(frozen=True)
+class FoundPairs(FoundMatrix):
+    """A matrix of pairs in a file that shows its own layout."""
+
+    half: Half | None = None
+    triangle: Triangle | None = None  # if the node is a vector that holds one
+    role: Role | None = None  # where the format settles it
+
+
+@dataclass(frozen=True)
+class Meaning:
+    """The rules that hold for every array of one file.
+
+    With `columns`, the arrays are blocks between new samples and so many old ones.
+    """
+
+    options: ReadOptions
+    budget: Budget
+    columns: int | None
+    is_matlab: bool
+
+    def stored(self, node: Array | Sparse) -> Dense | Sparse:
+        """The array as it lies in the file. A 3-D one is cut along the axis that leaves kernels."""
+        if isinstance(node, Sparse):
+            return node
+        shape, skips = node.shape, self.options.missing == "skip"
+        if len(shape) in (1, 2):
+            return Dense(node, skip_missing=skips)
+        if len(shape) == 3 and self.options.role != "features":
+            if self.columns is None:
+                first, last = shape[1] == shape[2], shape[0] == shape[1]
+            else:
+                first, last = shape[2] == self.columns, shape[1] == self.columns
+            if first and last:
+                last = self._has_layers_last(node)
+            if (first or last) and (source := Dense(node, last, skips)).layers <= limits.LAYERS:
+                return source
+        raise InputError(
+            f"{node.origin} has shape {shape}: neither a matrix nor a stack of up to "
+            f"{limits.LAYERS} kernels. Reshape it to samples x features, or pick another array "
+            "with FILE::path."
+        )
+
+    def of(self, matrix: FoundMatrix, source: Dense | Sparse, name: str, kind: str) -> Input:
+        """`kind` is the file's format, for messages."""
+        options, shape = self.options, matrix.node.shape
+        rows, columns = source.shape[-2:]
+        if not rows * columns * source.layers:
+            raise InputError(f"{source.origin} is empty: its shape is {format_shape(shape)}.")
+        names = tuple(f"{name}.{i}" for i in range(source.layers)) if len(shape) == 3 else (name,)
+        own = matrix if isinstance(matrix, FoundPairs) else FoundPairs(name, matrix.node)
+        role = options.role or own.role
+        pairs = Input(names, role or "kernel", source, skips_missing=options.missing == "skip")
+        if self.columns is not None:
+            return pairs
+        if role == "features":
+            if own.half or own.triangle:
+                raise InputError(f"{source.origin} holds pairs, not features. {SAY_WHAT}")
+            return Input(names, "features", source)
+        if not source.is_sparse and (triangle := own.triangle or self._triangle(source)):
+            if not (role or triangle.has_diagonal):
+                raise InputError(f"{source.origin} is a triangle with no diagonal. {SAY_WHAT}")
+            square = Condensed(source, triangle, triangle.samples(rows * columns) or 0)
+            return replace(pairs, source=square, half=triangle.half)
+        if min(rows, columns) == 1 and not (matrix.name or matrix.is_features or role):
+            could_be_pairs = Triangle().samples(rows * columns) is not None
+            raise InputError(
+                f"{source.origin} is a vector, such as labels ({matrix.remark or kind}). If it is "
+                "data, use --as features"
+                + ", or --as distance if it lists all pairs as pdist does" * could_be_pairs
+                + "."
+            )
+        half = own.half or (options.layout if options.layout in ("upper", "lower") else None)
+        if rows != columns or (matrix.is_features and not (role or half)):
+            return Input(names, "features", source)
+        return replace(pairs, half=half)
+
+    def _triangle(self, source: Dense) -> Triangle | None:
+        """A vector is a condensed matrix if the options say that it holds pairs."""
+        layers, rows, columns = source.shape
+        is_stated = self.options.layout == "condensed"
+        if layers > 1 or min(rows, columns) > 1 or not (is_stated or self.options.role):
+            return None
+        if Triangle().samples(rows * columns) is not None:
+            return Triangle()
+        if is_stated:
+            raise InputError(
+                f"{source.origin} has {rows * columns:,} values, but a condensed matrix of n "
+                "samples has n(n - 1)/2. Check that it is whole."
+            )
+        return None
+
+    def _has_layers_last(self, cube: Array) -> bool:
+        """Where the shape allows both: MATLAB's custom, or the way that gives kernels."""
+        if self.is_matlab:
+            return True
+        if self.columns is None:
+            for last in (False, True):
+                with suppress(InputError):
+                    kernel_check.require_kernel(Input((), "kernel", Dense(cube, last)), self.budget)
+                    return last
+        return False
+
+
+def format_shape(shape: Shape) -> str:
+    return " x ".join(map(str, shape))
+
+
+def safe_name(name: str) -> str:
+    """A name that can be a path in the store and a word in --kernels."""
+    return re.sub(r"[^\w.+-]", "_", name.replace("/", ".")).strip(".") or "X"

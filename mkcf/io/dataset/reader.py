@@ -1,0 +1,336 @@
+"""From one input that a user names to the arrays that it holds, each with its ids."""
+
+import hashlib
+import os
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from mkcf.errors import InputError
+from mkcf.io.dataset import kernel_check, missing_chunks, tables
+from mkcf.io.dataset.contents import Contents, FoundMatrix
+from mkcf.io.dataset.conventions import find_contents
+from mkcf.io.dataset.detect import File, open_file
+from mkcf.io.dataset.meaning import FoundPairs, Meaning, format_shape, safe_name
+from mkcf.io.formats.numpy import open_memory
+from mkcf.io.formats.text.lines import Text
+from mkcf.io.ids import Texts, locate, repeats
+from mkcf.io.sources.condensed import Condensed
+from mkcf.io.sources.dense import Dense
+from mkcf.io.sources.protocol import Input
+from mkcf.io.sources.selection import select
+from mkcf.io.sources.sparse import Sparse
+from mkcf.io.sources.tree import Array, Frame, Names, Transposed, as_text, first_few, reading
+from mkcf.io.specs import Spec, redact, split, stem
+from mkcf.memory import Budget
+from mkcf.options import ReadOptions
+
+__all__ = ["Reader", "Reading", "format_shape"]
+
+_TEXT_OBJECT = 128  # bytes for a short string while it is a Python object
+_MATCHING_BYTES = 24  # for each id, while they are searched for repeats
+# The options that only some inputs heed, and which those are.
+_HEEDED_BY = {
+    "delimiter": "a text table",
+    "header": "a text table",
+    "encoding": "text",
+    "id_column": "a table of samples",
+    "drop_columns": "a table",
+    "value_column": "read with --layout edges",
+    "transpose": "a table or a plain array of features",
+}
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What one input gave."""
+
+    stem: str  # of the file's name
+    inputs: list[Input]
+    stamp: dict[str, Any]  # its share of the fingerprint
+
+
+class Reader:
+    """Opens inputs one at a time. It keeps what the user should be told, and counts its memory.
+
+    With `columns`, the arrays are blocks between new samples and so many old ones.
+    """
+
+    def __init__(
+        self, options: ReadOptions, budget: Budget, stack: ExitStack, columns: int | None = None
+    ) -> None:
+        self._options, self._budget, self._stack, self._columns = options, budget, stack, columns
+        self.files: list[File] = []
+        self.side_files: list[str] = []  # that were read without being named
+        self.surveyed: list[tuple[Array, Any]] = []  # arrays, with the stamps of their chunks
+        self.notes: list[str] = []
+        self.warnings: list[str] = []
+        self.held = 0  # bytes that stay in memory while the inputs are open
+        self.libraries: dict[str, int] = {}  # counted once, by the job's plan
+        self._heeded: set[str] = set()  # the options that have had an effect
+
+    @property
+    def remaining(self) -> Budget:
+        return self._budget.less(self.held)
+
+    def read(self, spec: Spec, number: int) -> Reading:
+        """`number` is the input's place among those given, which names an array in memory."""
+        name = os.fspath(spec) if isinstance(spec, str | os.PathLike) else None
+        location, path = (f"X{number or ''}", "") if name is None else split(name)
+        with reading(redact(location)):
+            if name is None:
+                node, digest = open_memory(spec, location)
+                file = File("array", node, {"sha256": digest})
+            else:
+                file = open_file(location, self._options.encoding, self._stack)
+            self.files.append(file)
+            contents = self._contents(file, path)
+            if self._options.transpose:
+                contents = self._transposed(contents, file)
+            inputs, arrays, ids_stamp = [], [], None
+            ids_read: dict[Array | None, tuple[Texts | None, Any]] = {}
+            for matrix in contents.matrices:
+                one, stamp = self._input(matrix, stem(location), contents, file)
+                if (vector := matrix.ids or contents.ids) not in ids_read:
+                    ids_read[vector] = self._ids(vector, one)
+                ids, ids_stamp = ids_read[vector]
+                inputs.append(replace(one, ids=ids))
+                arrays.append(stamp | ({"ids": ids_stamp} if matrix.ids and ids_stamp else {}))
+        if contents.unused:
+            self.notes.append(f"{file.root.origin}: not used as data: {first_few(contents.unused)}")
+        stamp = file.stamp | {"inside": path, "arrays": arrays, "ids": ids_stamp}
+        return Reading(safe_name(stem(location)), inputs, stamp)
+
+    def check_options(self) -> None:
+        """Once all inputs are read, tell of the options that none of them heeded."""
+        options, defaults = self._options, ReadOptions()
+        if options.layout and "layout" not in self._heeded:
+            form = {"condensed": "a vector", "edges": "a text table"}.get(
+                options.layout, "a square"
+            )
+            raise InputError(
+                f"--layout {options.layout} is for {form} of pairs, and no input is read as one. "
+                "Leave it out, or pick the array with FILE::path."
+            )
+        for name, kind in _HEEDED_BY.items():
+            if (value := getattr(options, name)) != getattr(defaults, name):
+                flag = "--" + "no-" * (value is False) + name.replace("_", "-")
+                if name not in self._heeded:
+                    self.warnings.append(f"{flag} has no effect: no input is {kind}.")
+
+    def _contents(self, file: File, path: str) -> Contents:
+        options, is_block = self._options, self._columns is not None
+        if tables.holds_table(file) and not path:
+            table = tables.read_table(file, options, self.remaining, self._stated_ids, is_block)
+            self._heeded |= table.heeded
+            contents: Contents = table
+        else:
+            may_turn = not (is_block or options.transpose)
+            contents = find_contents(file.trail(path), path, may_turn, options, self.remaining)
+            if isinstance(file.root, Frame):
+                self._heeded |= {"id_column", "drop_columns"}
+            elif "obsm" in path.split("/"):
+                self._heeded.add("drop_columns")
+        self.side_files += [contents.ids.origin] if contents.ids and contents.has_id_file else []
+        self.warnings += contents.warnings
+        self.held += contents.held
+        self.libraries |= contents.libraries
+        return contents
+
+    def _transposed(self, contents: Contents, file: File) -> Contents:
+        if contents.convention:
+            self._heeded.add("transpose")
+            self.notes.append(
+                f"{file.root.origin}: --transpose is ignored, as {contents.convention} itself "
+                "says which axis holds the samples"
+            )
+            return contents
+        # A table's ids name its rows. A container's vector of ids names the samples, come what may.
+        is_table = isinstance(file.root, Text | Frame)
+        side, ids = (contents.ids, None) if is_table else (None, contents.ids)
+        matrices = []
+        for matrix in contents.matrices:
+            node, names = matrix.node, matrix.ids if matrix.ids is not ids else None
+            is_half = self._options.layout in ("upper", "lower") and len(set(node.shape)) == 1
+            if isinstance(matrix, FoundPairs) or len(node.shape) != 2 or is_half:
+                matrices.append(replace(matrix, ids=matrix.ids or side))
+                continue
+            self._heeded.add("transpose")
+            turned = node.transposed() if isinstance(node, Sparse) else Transposed(node)
+            remark = ", ".join(filter(None, [matrix.remark, "transposed"]))
+            matrices.append(
+                replace(
+                    matrix,
+                    node=turned,
+                    ids=matrix.feature_names,
+                    feature_names=names or side,
+                    remark=remark,
+                )
+            )
+        return replace(contents, matrices=matrices, ids=ids)
+
+    def _input(
+        self, matrix: FoundMatrix, file_stem: str, contents: Contents, file: File
+    ) -> tuple[Input, dict[str, Any]]:
+        """One array with its meaning, and its stamp."""
+        is_matlab, kind = file.format.startswith("MATLAB"), contents.convention or file.format
+        meaning = Meaning(self._options, self.remaining, self._columns, is_matlab)
+        stored, name = meaning.stored(matrix.node), safe_name(matrix.name or file_stem)
+        one = meaning.of(matrix, stored, name, kind)
+        chunks = self._survey(stored, one)
+        if one.role == "features" or self._columns is not None:
+            if matrix.feature_names:
+                names, _ = self.texts(matrix.feature_names, one.source.shape[-1], "features")
+                one = replace(one, feature_names=names)
+        else:
+            if matrix.feature_names and (ids := matrix.ids or contents.ids):
+                one = self._with_columns_as_rows(one, matrix.feature_names, ids)
+            self._check_pairs(one, matrix)
+        self.notes.append(_note(one, kind, matrix.remark))
+        shape, dtype = list(one.source.shape), one.source.dtype.str
+        return one, {
+            "name": name,
+            "role": one.role,
+            "shape": shape,
+            "dtype": dtype,
+            "files": chunks,
+        }
+
+    def _with_columns_as_rows(self, square: Input, above: Array, beside: Array) -> Input:
+        """Match a square's columns to its rows by name. Names that one side lacks stay in place."""
+        count = square.source.shape[-1]
+        columns, rows = (self.texts(names, count, "samples")[0] for names in (above, beside))
+        places = locate(rows, columns)
+        moved = map(int, np.flatnonzero((places >= 0) & (places != np.arange(count))))
+        if (row := next((row for row in moved if rows[row] != columns[row]), None)) is None:
+            return square
+        if square.half or not np.array_equal(np.sort(places), np.arange(count)):
+            raise InputError(
+                f"{square.source.origin} has {rows[row]!r:.60} in row {row} but in column "
+                f"{places[row]} (counted from 0), and its columns cannot be matched to its rows. "
+                "Give both the same names, each once, or put them in the same order."
+            )
+        self.notes.append(f"{square.source.origin}: columns are matched to rows by name")
+        return replace(square, source=select(square.source, None, places))
+
+    def _survey(self, stored: Dense | Sparse, one: Input) -> list[Any]:
+        """Look for missing chunks, and return the stamps of those that are there."""
+        is_square = one.source is stored and self._columns is None
+        needs_diagonal = is_square and one.role == "kernel"
+        stamps, warnings = missing_chunks.check(
+            stored, needs_diagonal, one.half if is_square else None
+        )
+        self.warnings += warnings
+        self.surveyed += zip(
+            stored.parts if stored.is_sparse else [stored.array], stamps, strict=True
+        )
+        return stamps
+
+    def _check_pairs(self, one: Input, matrix: FoundMatrix) -> None:
+        is_condensed = isinstance(one.source, Condensed)
+        layouts = {one.half, "condensed" if is_condensed else None}
+        if self._options.layout in layouts or one.half == "either":
+            self._heeded.add("layout")
+        is_stated = self._options.role or (isinstance(matrix, FoundPairs) and matrix.role)
+        if one.half == "either" or (is_stated and is_condensed):
+            return
+        if not kernel_check.can_be_read(one.source, self.remaining):
+            self.notes.append(f"{one.source.origin}: not checked, as one chunk exceeds the budget")
+        elif is_stated:
+            self.warnings += kernel_check.doubts(one, self.remaining)
+        else:
+            kernel_check.require_kernel(one, self.remaining)
+
+    @cached_property
+    def _stated_ids(self) -> Names | None:
+        """Those of --ids, which may come from a pipe, and so are read only once."""
+        if (location := self._options.ids) is None:
+            return None
+        with reading(redact(location)):
+            ids = tables.read_ids(location, self._options.encoding, self._stack)
+        if ids.texts and any(all(mark in name for name in ids.texts) for mark in "\t,"):
+            self.warnings.append(
+                f"{ids.origin} seems to have several columns, but each whole line is taken for an "
+                f"id, such as {ids.texts[0]!r:.60}. To use one column, save it alone."
+            )
+        self.held += ids.texts.nbytes
+        return ids
+
+    def _ids(self, own: Array | None, one: Input) -> tuple[Texts | None, Any]:
+        """The ids of an array's samples, and their stamp."""
+        count, stated = one.source.shape[-2], self._stated_ids
+        if (vector := stated or own) is None:
+            return None, None
+        if stated and stated.size != count:
+            raise InputError(
+                f"{stated.origin} has {stated.size} ids, but {one.source.origin} has {count} "
+                "samples. Give one id a line, with no header."
+            )
+        ids, stamp = (stated.texts, None) if stated else self.texts(vector, count, "samples")
+        if stated and own and own is not stated and own.size == count:
+            _require_same_places(self.texts(own, count, "samples")[0], own.origin, stated)
+        if stated or vector.origin in self.side_files:
+            stamp = _digest(ids)
+        self.notes.append(f"{vector.origin}: sample ids, starting with {ids[0]!r:.60}")
+        if len(repeated := repeats(ids)):
+            self.warnings.append(
+                f"{vector.origin}: {len(repeated)} ids repeat an earlier one, such as "
+                f"{ids[repeated[0]]!r:.60}. The labels cannot be joined on them."
+            )
+        return ids, stamp
+
+    def texts(self, vector: Array, count: int, what: str) -> tuple[Texts, Any]:
+        """Names for `count` samples or features, and their stamp."""
+        if vector.size != count:
+            raise InputError(
+                f"{vector.origin} has {vector.size} names for {count} {what}. Correct or remove it."
+            )
+        if isinstance(vector, Names):
+            self.held += vector.texts.nbytes
+            return vector.texts, None
+        missing_chunks.require_entries(vector, survey := vector.survey())
+        self.surveyed.append((vector, stamp := survey and survey.stamp))
+        step, texts = vector.step(2**10), Texts()
+        working = vector.read_cost(step) + step * _TEXT_OBJECT + _MATCHING_BYTES * count
+        self.remaining.grant(f"Reading {vector.origin}", working + 8 * count)
+        for piece in vector.pieces(step):
+            for value in piece:
+                texts.append(as_text(value))
+        self.held += texts.nbytes
+        return texts, stamp
+
+
+def _require_same_places(own: Texts, origin: str, stated: Names) -> None:
+    """New ids may replace a file's own, but the same ids in another order would mislabel it."""
+    places = locate(stated.texts, own)
+    for row in np.flatnonzero((places >= 0) & (places != np.arange(len(places)))).tolist():
+        if own[row] != stated.texts[row]:
+            raise InputError(
+                f"{stated.origin} has {stated.texts[row]!r:.60} for sample {row}, but {origin} has "
+                f"it for sample {places[row]}. --ids names the rows in their order: leave it out."
+            )
+
+
+def _digest(ids: Texts) -> str:
+    digest = hashlib.sha256()
+    for name in ids:
+        digest.update(f"{name}\n".encode(errors="surrogatepass"))
+    return digest.hexdigest()
+
+
+def _note(one: Input, kind: str, remark: str) -> str:
+    source, layers = one.source, len(one.names)
+    rows, columns = source.shape[-2:]
+    meaning = f"{rows} samples x {columns} features"
+    if one.role != "features":
+        noun = {
+            "kernel": ("kernel", "kernels"),
+            "distance": ("distance matrix", "distance matrices"),
+        }
+        meaning = f"{layers} {noun[one.role][layers > 1]} of {rows} x {columns}"
+    layout = f"{one.half} triangle" if one.half in ("upper", "lower") else ""
+    details = kind, "sparse " * source.is_sparse + source.dtype.name, layout, remark
+    return f"{source.origin}: {meaning} ({', '.join(filter(None, details))})"

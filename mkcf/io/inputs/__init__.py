@@ -1,1 +1,0 @@
-"""Opening one input, and deciding what its arrays mean."""

@@ -1,0 +1,1 @@
+"""Arrays as every format presents them, and the sources that read them in blocks."""
