@@ -1,10 +1,10 @@
 """The functions behind the commands. Each imports its job only when it is called."""
 
 from mkcf.api.build import build_kernels, read_kernels
-from mkcf.api.clustering import cluster, predict, sweep
+from mkcf.api.clustering import cluster, sweep
 from mkcf.api.exporting import export
 from mkcf.api.keywords import DEFAULT_STORE, ClusterKeywords, KernelFormat, Location, ReadKeywords
-from mkcf.api.results import evaluate, markers, report
+from mkcf.api.results import evaluate, markers, predict, report
 
 __all__ = [
     "DEFAULT_STORE",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
@@ -15,6 +16,8 @@ from mkcf.result import Result
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
+
+    from mkcf.io.specs import Spec
 
 
 def evaluate(
@@ -153,3 +156,51 @@ def report(
     with runtime.start(max_memory, 1, reporter) as running:
         job.report(Path(result), optional_path(store), known, page, running)
     return page
+
+
+def predict(
+    result: Location | Result,
+    inputs: Spec | Sequence[Spec],
+    output: Location | None = None,
+    *,
+    store: Location | None = None,
+    max_memory: int | str | None = None,
+    threads: int | None = None,
+    reporter: Reporter | None = None,
+    **reading: Unpack[ReadKeywords],
+) -> Prediction:
+    """Label new samples by the votes of their nearest old ones, as `mkcf predict` does.
+
+    Args:
+        result: A result's folder, or what `cluster` returned.
+        inputs: The new samples, in the form that the store was built from: the same views of
+            features, or for each kernel a block of new samples x old samples.
+        output: A file for the table of labels. Without it, nothing is written.
+        store: Where the result's store is, if it has moved.
+        max_memory: The most that the whole process may take, in bytes or as text such as "512M".
+        threads: How many to use. The default is one for each core.
+        reporter: Receives notes, warnings and progress. By default nothing is said.
+        **reading: How to read the inputs, as for `build_kernels`.
+
+    Returns:
+        Each new sample's cluster and confidence, and its id if the input has ids.
+
+    Raises:
+        InputError: The inputs cannot be read or do not match the store, or the store is missing.
+        UsageError: An option is wrong.
+        BudgetError: The work cannot fit in `max_memory`. The message says how much would do.
+
+    Example:
+        >>> mkcf.predict("smkcf-k10", "new.csv").labels[:3]
+        array([2, 2, 9], dtype=int32)
+    """
+    read = read_options(reading)
+
+    from mkcf.jobs import runtime
+    from mkcf.jobs.fitted import Fitted
+    from mkcf.jobs.predict import job
+
+    specs = list(inputs) if isinstance(inputs, list | tuple) else [inputs]
+    fitted = Fitted(result if isinstance(result, Result) else Path(result), optional_path(store))
+    with runtime.start(max_memory, threads, reporter) as running:
+        return job.predict(fitted, specs, read, optional_path(output), running)
