@@ -179,6 +179,7 @@ class Reader:
         is_matlab, kind = file.format.startswith("MATLAB"), contents.convention or file.format
         meaning = Meaning(self._options, self.remaining, self._columns, is_matlab)
         stored, name = meaning.stored(matrix.node), safe_name(matrix.name or file_stem)
+        stored.allows_nan = self._options.missing == "skip"
         one = meaning.of(matrix, stored, name, kind)
         chunks = self._survey(stored, one)
         if one.role == "features" or self._columns is not None:

@@ -61,8 +61,8 @@ class Dense(DenseSource):
                 raise InputError(
                     f"{self.origin} has a value that it marks as missing, "
                     f"{stored[layer, row, column]:g}, at row {wanted[1].start + row}, column "
-                    f"{wanted[2].start + column} (counted from 0). Fill in such values or, in a "
-                    "matrix of pairs or where whole rows are missing, give --missing skip."
+                    f"{wanted[2].start + column} (counted from 0). Fill in such values, or add "
+                    "--missing skip to do without them."
                 )
             tile[missing] = np.nan
         return tile

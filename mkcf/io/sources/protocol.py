@@ -32,6 +32,7 @@ class DenseSource(ABC):
     shape: tuple[int, int, int]
     chunks: tuple[int, int, int]
     dtype: np.dtype[Any]
+    allows_nan = True  # False makes `row_blocks` refuse it, as in an input without --missing skip
 
     @property
     def layers(self) -> int:
@@ -63,6 +64,7 @@ class SparseSource(ABC):
     shape: tuple[int, int]
     dtype: np.dtype[Any]
     stored: int  # how many entries the file holds
+    allows_nan = True
 
     @abstractmethod
     def row_blocks(self, entries: int) -> Iterator[csr_array]:

@@ -28,10 +28,10 @@ def reading_memory(source: Source) -> int:
 
 
 def row_blocks(source: Source, memory: int) -> Iterator[Block]:
-    """The `unchecked_blocks`, refusing any value that is not finite."""
+    """The `unchecked_blocks`, refusing infinite values, and NaN unless the source allows it."""
     top = 0
     for block in unchecked_blocks(source, memory):
-        require_finite(block, source.origin, top, 0)
+        require_finite(block, source, top, 0)
         top += block.shape[0]
         yield block
 
@@ -41,21 +41,27 @@ def unchecked_blocks(source: Source, memory: int) -> Iterator[Block]:
     return _sparse(source, memory) if source.is_sparse else _dense(source, memory)
 
 
-def require_finite(block: Block, origin: str, top: int, left: int) -> None:
+def require_finite(block: Block, source: Source, top: int, left: int) -> None:
+    """`block` starts at row `top` and column `left` of the source."""
     values = block if isinstance(block, np.ndarray) else block.data
-    if values.dtype.kind != "f" or (finite := np.isfinite(values)).all():
+    if values.dtype.kind != "f":
         return
-    at = int(finite.argmin())
+    is_good = ~np.isinf(values) if source.allows_nan else np.isfinite(values)
+    if is_good.all():
+        return
+    at = int(is_good.argmin())
     if isinstance(block, np.ndarray):
         row, column = divmod(at, block.shape[1])
     else:
-        row, column = int(np.searchsorted(block.indptr, at, "right")) - 1, block.indices[at]
-    value, advice = values.flat[at], "Fill in or remove such values."
+        row = int(np.searchsorted(block.indptr, at, "right")) - 1
+        column = block.indices[at]
+    value = values.flat[at]
+    advice = "Fill in or remove such values."
     if np.isnan(value):
         value = "NaN"
-        advice += " --missing skip allows NaN in a kernel or a distance, and whole rows of NaN."
+        advice = "Fill in such values, or add --missing skip to do without them."
     place = f"row {top + row}, column {left + column} (counted from 0)"
-    raise InputError(f"{origin} has {value} at {place}. {advice}")
+    raise InputError(f"{source.origin} has {value} at {place}. {advice}")
 
 
 def _sparse_cost(source: SparseSource, entries: int) -> int:

@@ -76,6 +76,7 @@ class _DenseSelection(DenseSource):
     def __init__(self, source: DenseSource, rows: Positions, columns: Positions) -> None:
         self._source, self._rows, self._columns = source, rows, columns
         self.origin, self.dtype = _origin(source), source.dtype
+        self.allows_nan = source.allows_nan
         self.shape = source.layers, len(rows), len(columns)
         depth, height, width = source.chunks
         self.chunks = depth, min(height, len(rows)), min(width, len(columns))
@@ -127,6 +128,7 @@ class _DenseCopy(DenseSource):
     def __init__(self, source: DenseSource, places: Positions, order: Positions) -> None:
         self._source, self._places, self._order = source, places, order
         self.origin, self.shape, self.dtype = source.origin, source.shape, source.dtype
+        self.allows_nan = source.allows_nan
         self.chunks = 1, 1, source.shape[2]
         self._copy: Dense | None = None
         self._lock = threading.Lock()
@@ -157,6 +159,7 @@ class _SparseSelection(SparseSource):
         self._source, self._rows = source, rows
         self._columns = None if _takes_all(columns, source.shape[1]) else columns
         self.origin, self.dtype = _origin(source), source.dtype
+        self.allows_nan = source.allows_nan
         self.shape = len(rows), len(columns)
         self.stored = min(source.stored, len(rows) * len(columns))
 
@@ -187,6 +190,7 @@ class _SparseCopy(SparseSource):
     def __init__(self, source: SparseSource, places: Positions) -> None:
         self._source, self._order = source, np.argsort(places)
         self.origin, self.shape, self.dtype = source.origin, source.shape, source.dtype
+        self.allows_nan = source.allows_nan
         self.stored = source.stored
         self._entry = np.dtype([("column", np.int32), ("value", source.dtype)])
 

@@ -44,7 +44,7 @@ class DenseStack(DenseSource):
             if start < stop:
                 band = tile[0, start - first : stop - first]
                 band[:] = source.read(layers, slice(start - top, stop - top), columns)[0]
-                require_finite(band, source.origin, start - top, left)
+                require_finite(band, source, start - top, left)
         return tile
 
     def read_cost(self, entries: int) -> int:
@@ -62,7 +62,7 @@ class SparseStack(SparseSource):
         for source in self.sources:
             top = 0
             for block in _sparse_blocks(source, entries):
-                require_finite(block, source.origin, top, 0)
+                require_finite(block, source, top, 0)
                 top += block.shape[0]
                 yield block.astype(self.dtype, copy=False)
 

@@ -3,6 +3,7 @@ import json
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
+from scipy.sparse import csr_array
 from scipy.spatial.distance import pdist, squareform
 
 import mkcf
@@ -50,8 +51,22 @@ def test_a_sample_that_is_nan_in_every_view_is_left_out():
     assert found.ids == ["0", "1", "2", "4"] and "1 of 5 samples are left out" in found.warnings
     assert [view.members.tolist() for view in found.dataset.inputs] == [[1, 2, 3], [0, 1, 2]]
     first[1, 0] = np.nan
-    with pytest.raises(mkcf.InputError, match=r"\(as assembled\) has NaN at row 0"):
+    assert_array_equal(assembled(first, second, missing="skip").views[0], first[[1, 2, 4]])
+    first[1, 0] = np.inf
+    with pytest.raises(mkcf.InputError, match=r"\(as assembled\) has inf at row 0"):
         assembled(first, second, missing="skip")
+
+
+@pytest.mark.parametrize("form", [np.array, csr_array])
+@pytest.mark.parametrize("stack", [False, True])
+def test_a_row_that_lacks_some_values_is_kept_only_on_request(form, stack):
+    whole = np.arange(1.0, 16).reshape(5, 3)
+    gappy = np.where(whole == 8, np.nan, whole)
+    options = {"stack": stack, "keep_samples": lines("keep", 1, 2, 3)}
+    with pytest.raises(mkcf.InputError, match=r"has NaN at row 1, column 1.*--missing skip"):
+        assembled(form(gappy), whole, **options)
+    found = assembled(form(gappy), whole, missing="skip", **options)
+    assert_array_equal(found.views[0], gappy[1:4])
 
 
 def test_condensed_distances_are_joined_as_their_squares_are():
