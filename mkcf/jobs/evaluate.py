@@ -19,7 +19,7 @@ from mkcf.options import ReadOptions
 from mkcf.prediction import Prediction
 from mkcf.progress import Reporter
 from mkcf.result import Result
-from mkcf.types import Positions
+from mkcf.types import Mask, Positions
 
 Given = str | os.PathLike[str] | Result | Prediction | ArrayLike
 
@@ -49,7 +49,25 @@ def evaluate(
     pairing = pair(found, true, reporter)
     if members:
         return score_each(members, pairing)
-    return scores(found.values[pairing.rows], pairing.truth)
+    clusters = found.values[pairing.rows]
+    alone = np.count_nonzero(_is_alone(clusters))
+    if alone:
+        reporter.warn(
+            f"{alone} of the {len(clusters)} samples are in no cluster (label -1). "
+            "Each counts as a cluster of its own."
+        )
+    return score(clusters, pairing.truth)
+
+
+def score(labels: NDArray[Any], truth: NDArray[Any]) -> dict[str, float]:
+    """Each sample with the label -1 counts as a cluster of its own."""
+    codes = np.unique(labels, return_inverse=True)[1]
+    own_codes = len(codes) + np.arange(len(codes))
+    return scores(np.where(_is_alone(labels), own_codes, codes), truth)
+
+
+def _is_alone(labels: NDArray[Any]) -> Mask:
+    return np.asarray(labels == ("-1" if labels.dtype == object else -1))
 
 
 def read_truth(
@@ -80,8 +98,8 @@ def score_each(results: Mapping[int, ResultFolder], pairing: Pairing) -> dict[st
     table: dict[str, list[float]] = {"clusters": list(results)}
     for result in results.values():
         labels = result.factors().read("labels")
-        for name, score in scores(labels[pairing.rows], pairing.truth).items():
-            table.setdefault(name, []).append(score)
+        for name, value in score(labels[pairing.rows], pairing.truth).items():
+            table.setdefault(name, []).append(value)
     return table
 
 

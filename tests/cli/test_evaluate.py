@@ -94,3 +94,12 @@ def test_labels_in_memory_may_have_gaps(truth):
     assert mkcf.evaluate([0, 0, 1, 0], truth)["purity"] == 1
     with pytest.raises(mkcf.InputError, match="one label for each sample"):
         mkcf.evaluate(np.eye(4), truth)
+
+
+def test_each_sample_in_no_cluster_counts_as_a_cluster_of_its_own():
+    Path("labels.tsv").write_text(HEADER + "a\t0\t1\nb\t0\t1\nc\t-1\t0\nd\t-1\t0\n")
+    score, message = accuracy("id,label\na,x\nb,x\nc,y\nd,y\n")
+    assert score == 0.75
+    assert "2 of the 4 samples are in no cluster" in message
+    for labels in ([0, 0, -1, -1], np.array([0, 0, -1, -1])):
+        assert mkcf.evaluate(labels, [5, 5, 6, 7])["ari"] == 1

@@ -1,5 +1,6 @@
 import json
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import h5py
@@ -11,7 +12,8 @@ from scipy.sparse import csr_array, eye_array, load_npz
 
 import mkcf
 from mkcf.core.quality.metrics import scores
-from mkcf.io.store import h5ad
+from mkcf.io.store import h5ad, results
+from mkcf.io.store.store import Store
 from mkcf.jobs.export import graph as graph_module
 from mkcf.progress import Reporter
 from tests.helpers import DATA, blobs, needs_data, refused, run
@@ -155,6 +157,21 @@ def test_keys_keep_clusterings_apart_and_a_replacement_is_announced():
     for key in ("", "a/b", "neighbors", "_index"):
         with pytest.raises(mkcf.UsageError, match="--key"):
             mkcf.export("fit", "bad.h5ad", into="cells.h5ad", key=key)
+
+
+def test_a_result_with_no_factors_and_samples_in_no_cluster():
+    result = fit(write_cells())
+    mkcf.export("fit", "first.h5ad", into="cells.h5ad")
+    labels = np.where(np.arange(200) % 9, result.labels, -1).astype(np.int32)
+    bare = replace(result, labels=labels, factors={}, trace={name: [] for name in result.trace})
+    results.write_result(Path("bare"), bare, Store(Path("kernels.zarr")))
+    for into in (None, "first.h5ad"):
+        cells = anndata.read_h5ad(mkcf.export("bare", "out.h5ad", into=into))
+        np.testing.assert_array_equal(cells.obs["mkcf"].cat.codes, labels)
+        assert list(cells.obs["mkcf"].cat.categories) == ["0", "1", "2", "3"]
+        np.testing.assert_array_equal(cells.obs["mkcf_confidence"], result.confidence)
+        assert not cells.obsm and "use_rep" not in cells.uns["mkcf"]["params"]
+    assert mkcf.evaluate("bare", result.labels)["acc"] == np.mean(labels >= 0)
 
 
 def test_a_wide_factor_is_compressed(monkeypatch):

@@ -25,7 +25,7 @@ from mkcf.spans import length
 from mkcf.types import Singles
 
 GRAPHS = "connectivities", "distances"
-NO_LABEL = -1  # the code of a missing category
+NO_LABEL = -1  # both the label of a sample in no cluster, and the code of a missing category
 
 
 def export_result(
@@ -153,8 +153,13 @@ def _put_clusters(file: h5py.File, key: str, fitted: Fitted, placement: Placemen
 def _put_memberships(
     file: h5py.File, key: str, fitted: Fitted, placement: Placement, scratch: ScratchFile
 ) -> None:
-    """The samples' factor, with zeros for a sample that has no label."""
-    name, clusters, reordered = "V" if "V" in fitted else "U", fitted.clusters, None
+    """The samples' factor, if there is one, with zeros for a sample that the result lacks."""
+    name = "V" if "V" in fitted else "U"
+    if name not in fitted:
+        h5ad.mapping(file, "obsm").pop(f"X_{key}", None)  # an earlier export's
+        return
+    clusters = fitted.clusters
+    reordered = None
     if not placement.keeps_order:
         staged = ScratchRows(scratch, (fitted.samples, clusters), np.float32, None)
         for rows in h5ad.blocks_of(staged.shape):
@@ -197,7 +202,9 @@ def _put_graph(
     h5ad.put_graph(obsp, f"{key}_connectivities", graph, placement.labelled, np.asarray)
     h5ad.put_graph(obsp, f"{key}_distances", graph, placement.labelled, _distances)
     width = max(recipe.width for recipe in fitted.recipes)
-    params = {"n_neighbors": width, "method": "umap", "use_rep": f"X_{key}"}
+    params = {"n_neighbors": width, "method": "umap"}
+    if f"X_{key}" in file["obsm"]:
+        params["use_rep"] = f"X_{key}"
     keys = {f"{name}_key": f"{key}_{name}" for name in GRAPHS}
     h5ad.put(uns, key, keys | {"params": params, "run": json.dumps(fitted.run)})
     if is_default:
