@@ -18,9 +18,10 @@ class Prediction:
     Samples are in the order of the input, after any stacking, joining and selecting.
 
     Attributes:
-        labels: Each sample's cluster, as int32, numbered as in the earlier clustering.
+        labels: Each sample's cluster, as int32, numbered as in the earlier clustering. It is -1
+            for a sample with no neighbour, beyond the result's threshold or under `min_confidence`.
         confidence: From 0 to 1, as float32. It is low where the sample's neighbours disagree, are
-            themselves unsure, or are far away. A sample with no neighbour gets cluster 0 and 0.
+            themselves unsure, or are far away.
         ids: The samples' names, or None if the input has none. Samples that were selected from
             such an input are named by their row numbers in it.
 

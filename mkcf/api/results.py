@@ -1,4 +1,4 @@
-"""Describing a result: its scores, its markers and its report."""
+"""What can be done with a result: scores, markers, a report, and labels for new samples."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
 from mkcf.api.keywords import Location, ReadKeywords, optional_path, read_options, refuse_pipe
+from mkcf.errors import UsageError
 from mkcf.options import require_at_least
 from mkcf.prediction import Prediction
 from mkcf.progress import SILENT, Reporter
@@ -97,7 +98,8 @@ def markers(
         >>> result = mkcf.cluster(mkcf.build_kernels("cells.h5ad"), 8)
         >>> pandas.DataFrame(mkcf.markers(result, top=5))
     """
-    require_at_least("--top", top := operator.index(top), 1)
+    top = operator.index(top)
+    require_at_least("--top", top, 1)
 
     from mkcf.jobs import markers as job
     from mkcf.jobs import runtime
@@ -163,6 +165,7 @@ def predict(
     inputs: Spec | Sequence[Spec],
     output: Location | None = None,
     *,
+    min_confidence: float | None = None,
     store: Location | None = None,
     max_memory: int | str | None = None,
     threads: int | None = None,
@@ -174,8 +177,10 @@ def predict(
     Args:
         result: A result's folder, or what `cluster` returned.
         inputs: The new samples, in the form that the store was built from: the same views of
-            features, or for each kernel a block of new samples x old samples.
+            features, or for each kernel a block of new samples x old samples. With
+            `layout="edges"`, a block is a list of hits between new ids and old ones.
         output: A file for the table of labels. Without it, nothing is written.
+        min_confidence: Samples with a lower confidence get the label -1.
         store: Where the result's store is, if it has moved.
         max_memory: The most that the whole process may take, in bytes or as text such as "512M".
         threads: How many to use. The default is one for each core.
@@ -195,6 +200,8 @@ def predict(
         array([2, 2, 9], dtype=int32)
     """
     read = read_options(reading)
+    if min_confidence is not None and not 0 <= min_confidence <= 1:
+        raise UsageError(f"--min-confidence must be from 0 to 1, not {min_confidence}.")
 
     from mkcf.jobs import runtime
     from mkcf.jobs.fitted import Fitted
@@ -203,4 +210,4 @@ def predict(
     specs = list(inputs) if isinstance(inputs, list | tuple) else [inputs]
     fitted = Fitted(result if isinstance(result, Result) else Path(result), optional_path(store))
     with runtime.start(max_memory, threads, reporter) as running:
-        return job.predict(fitted, specs, read, optional_path(output), running)
+        return job.predict(fitted, specs, read, min_confidence or 0, optional_path(output), running)

@@ -13,13 +13,16 @@ def predict(
     result: Annotated[str, Argument(metavar="RESULT", help="A folder that mkcf cluster wrote.")],
     inputs: Annotated[
         list[str],
-        Argument(metavar="INPUT...", help="New features, or new x old kernels or distances."),
+        Argument(metavar="INPUT...", help="New features, new x old blocks, or lists of hits."),
     ],
     output: Annotated[
         str, Option("--output", "-o", metavar="FILE", help="Default: print the labels.")
     ] = "-",
     store: shared.MovedStore = None,
     *,
+    min_confidence: Annotated[
+        float | None, Option(metavar="P", help="Give -1 to samples with a lower confidence.")
+    ] = None,
     reading: api.ReadKeywords,
     max_memory: shared.MaxMemory = None,
     threads: shared.Threads = None,
@@ -30,6 +33,7 @@ def predict(
         result,
         inputs,
         None if output == "-" else output,
+        min_confidence=min_confidence,
         store=store,
         max_memory=max_memory,
         threads=threads,

@@ -48,7 +48,7 @@ _FLAGS = {
     "encoding": Annotated[str, Option(metavar="NAME", help="Tables: the text's encoding.")],
 }
 FOR_DATA = tuple(_FLAGS)
-FOR_NEW_SAMPLES = tuple(name for name in _FLAGS if name not in ("role", "layout", "value_column"))
+FOR_NEW_SAMPLES = tuple(name for name in _FLAGS if name != "role")
 FOR_LABELS = ("delimiter", "header", "id_column", "encoding")
 
 

@@ -10,7 +10,9 @@ from mkcf.catalog import Ranking, Recipe
 from mkcf.core.kernels.sparse import row_shares
 from mkcf.core.kernels.weighting import weigh
 from mkcf.core.neighbors.lists import NONE, Neighbors
-from mkcf.types import Floats, Indices, Labels, Reals
+from mkcf.types import Floats, Indices, Labels, Mask, Reals
+
+NO_CLUSTER = -1
 
 
 class Reach(NamedTuple):
@@ -32,7 +34,8 @@ class Reach(NamedTuple):
         """
         rounding = 1e-6 * (ranking.mean_sqeuclidean or 0)
         gaps = self.own - self.last
-        usual = np.median(wide) if len(wide := gaps[gaps > rounding]) else rounding
+        wide = gaps[gaps > rounding]
+        usual = np.median(wide) if len(wide) else rounding
         np.minimum(self.last, self.own - usual, out=self.last, where=gaps >= -rounding)
 
 
@@ -54,6 +57,14 @@ class Ballots(NamedTuple):
     def join(cls, rankings: "Sequence[Ballots]") -> "Ballots":
         return cls(*map(np.hstack, zip(*rankings, strict=True)))
 
+    def support(self, agrees: Mask, confidence: Reals) -> Floats:
+        """The share of the neighbours that `agrees` marks, each times its own `confidence`.
+
+        It is taken among the rankings that have the sample, so having fewer views doesn't lower it.
+        """
+        votes = self.shares * confidence[self.neighbors] * agrees
+        return _ratio(votes.sum(axis=1), self.weight.sum(axis=1), 0)
+
     def mean_nearness(self) -> Floats:
         weights = self.nearness_weight
         return _ratio((weights * self.nearness).sum(axis=1), weights.sum(axis=1), 1)
@@ -66,6 +77,13 @@ def shares(kernels: Iterable[tuple[Recipe, float]], ranking: Ranking, lists: Nei
         kappa = weigh(recipe, ranking, lists, slice(None))
         total[:, : recipe.width] += weight * row_shares(kappa, lists.indices[:, : recipe.width])
     return total
+
+
+def shares_within(lists: Neighbors, least_score: float) -> Floats:
+    """Equal shares for the neighbours that reach a score, and none for the others."""
+    # In the scores' own precision, so that a value of 0.7 reaches a threshold of 0.7.
+    is_within = (lists.indices != NONE) & (lists.scores >= lists.scores.dtype.type(least_score))
+    return _ratio(is_within, is_within.sum(axis=1, keepdims=True), 0)
 
 
 def nearness(ranking: Ranking, lists: Neighbors, reach: Reach, unseen: Floats | float) -> Floats:
@@ -92,20 +110,16 @@ def mean_over(lists: Neighbors, values: NDArray[Any]) -> Floats:
     return _ratio(np.where(filled, values[lists.indices], 0).sum(axis=1), filled.sum(axis=1), 0)
 
 
-def elect(
-    ballots: Ballots, labels: Labels, confidence: Reals, clusters: int
-) -> tuple[Labels, Floats]:
-    """The cluster with the largest share of each sample's votes, and its support.
+def winners(choices: Labels, shares: Floats) -> Labels:
+    """In each row, the choice whose shares add up to most. A tie goes to the earlier column.
 
-    The support is that share, with each neighbour counted as far as its own label is sure. It is
-    taken among the rankings that have the sample, so having fewer views does not lower it.
+    NO_CLUSTER is a choice like any other. The work does not grow with the number of clusters.
     """
-    neighbors, shares = ballots.neighbors, ballots.shares
-    rows, choices = np.arange(len(neighbors))[:, None], labels[neighbors]
-    votes = np.bincount((rows * clusters + choices).ravel(), shares.ravel(), len(rows) * clusters)
-    winners = votes.reshape(-1, clusters).argmax(axis=1).astype(np.int32)
-    support = (shares * confidence[neighbors] * (choices == winners[:, None])).sum(axis=1)
-    return winners, _ratio(support, ballots.weight.sum(axis=1), 0)
+    rows = np.arange(len(choices))
+    keys = (rows[:, None] << 32) + choices
+    _, places = np.unique(keys.ravel(), return_inverse=True)
+    totals = np.bincount(places, shares.ravel())[places].reshape(choices.shape)
+    return np.asarray(choices[rows, totals.argmax(axis=1)])
 
 
 def _ratio(above: NDArray[Any], below: NDArray[Any], otherwise: float) -> Floats:

@@ -11,6 +11,7 @@ from scipy.sparse import coo_array, csc_array, csr_array, random_array, save_npz
 
 import mkcf
 from benchmarks.datasets import load
+from mkcf.core import voting
 from mkcf.core.quality.metrics import contingency, scores
 from tests.helpers import blobs, needs_data, read_tsv, refused, run, squared_distances, write_zarr
 from tests.io.dataset.common import Said
@@ -155,6 +156,80 @@ def test_a_blocks_named_columns_are_matched_to_the_old_samples():
     assert_same(check(ids), check(ids[::-1], slice(OLD - 1, None, -1)))
     with pytest.raises(mkcf.InputError, match="no column for 1 of the old samples, such as 's0'"):
         check(["other", *ids[1:]])
+
+
+def write_edges(path, edges):
+    Path(path).write_text("".join("\t".join(map(str, edge)) + "\n" for edge in edges))
+    return path
+
+
+def fit_edges(matrix, role, is_edge):
+    edges = ((f"s{i}", f"s{j}", matrix[i, j]) for i, j in np.argwhere(is_edge[:OLD, :OLD]))
+    write_edges("old.txt", ([f"s{row}"] for row in range(OLD)))
+    return fit(write_edges("old.tsv", edges), role=role, layout="edges", ids="old.txt")
+
+
+@pytest.mark.parametrize(("role", "matrix"), [("kernel", KERNEL), ("distance", DISTANCES)])
+def test_hits_give_what_their_block_gives(role, matrix):
+    """They come in any order and either way round, some twice, among pairs that are no hits."""
+    result, rng = fit_edges(matrix, role, KERNEL > 0.5), np.random.default_rng(0)
+    block = np.where(KERNEL > 0.5, matrix, 0)[OLD:, :OLD]
+    worse = 0.9 if role == "kernel" else 1.1
+    hits = [(f"n{i}", f"s{j}", block[i, j]) for i, j in np.argwhere(block)]
+    hits += [(old, new, worse * value) for new, old, value in hits[::3]]
+    hits = [(b, a, value) if rng.random() < 0.5 else (a, b, value) for a, b, value in hits]
+    hits += [("s0", "s1", 0.7), ("n0", "n1", 0.7), ("n2", "n2", 1)]
+    write_edges("hits.tsv", rng.permutation(hits))
+    write_edges("new.txt", ([f"n{row}"] for row in range(60)))
+    found = mkcf.predict(result, "hits.tsv", layout="edges", ids="new.txt")
+    assert joint_accuracy(result, found) > 0.98
+    assert_same(found, mkcf.predict(result, csr_array(block)))
+    unlisted = mkcf.predict(result, "hits.tsv", layout="edges")
+    assert len(unlisted.ids) > 55
+    np.testing.assert_array_equal(unlisted.labels, found.labels[[int(n[1:]) for n in unlisted.ids]])
+
+
+def test_a_sample_without_a_hit_is_in_no_cluster():
+    result = fit_edges(DISTANCES, "distance", KERNEL > 0.5)
+    hits = [("copy", "s7", "x", 0), ("alone", "alone", "x", 0), ("a", "b", "x", 1)]
+    write_edges("hits.tsv", hits)
+    write_edges("new.txt", zip(["silent", "copy", "alone", "a", "b"]))
+    call = "predict", "fit", "hits.tsv", "--layout", "edges", "--value-column", 4, "-o", "out.tsv"
+    assert "4 of 5 samples have no neighbour" in run(*call, "--ids", "new.txt").stderr
+    assert read_tsv("out.tsv")["cluster"] == ["-1", str(result.labels[7]), "-1", "-1", "-1"]
+    options = {"layout": "edges", "value_column": "4"}
+    write_edges("some.txt", zip(["copy", "alone"]))
+    assert mkcf.predict("fit", "hits.tsv", keep_samples="some.txt", **options).ids == [
+        "copy",
+        "alone",
+    ]
+    with pytest.raises(mkcf.InputError, match="a hit of 'a', which neither"):
+        mkcf.predict("fit", "hits.tsv", ids="some.txt", **options)
+    with pytest.raises(mkcf.InputError, match="no sample is new"):
+        mkcf.predict("fit", "old.tsv", layout="edges")
+    said = Said()
+    mkcf.predict("fit", write_edges("other.tsv", hits[1:]), reporter=said, **options)
+    assert "written alike" in said.warnings
+    with pytest.raises(mkcf.InputError, match="built from features"):
+        mkcf.predict(fit(POINTS), "hits.tsv", **options)
+
+
+def test_unsure_samples_are_left_out_and_keep_their_confidence():
+    result, new = fit(POINTS[:OLD]), np.vstack([POINTS[OLD:], POINTS[:5] + 100])
+    plain, strict = mkcf.predict(result, new), mkcf.predict(result, new, min_confidence=0.25)
+    np.testing.assert_array_equal(strict.labels, [*plain.labels[:-5], *[-1] * 5])
+    np.testing.assert_array_equal(strict.confidence, plain.confidence)
+    with pytest.raises(mkcf.UsageError, match="from 0 to 1"):
+        mkcf.predict(result, new, min_confidence=25)
+
+
+def test_the_winners_are_those_of_a_plain_count_among_any_number_of_clusters():
+    rng = np.random.default_rng(0)
+    choices = rng.choice(np.array([-1, 0, 1, 2**31 - 1], np.int32), (300, 9))
+    shares = rng.random(choices.shape)
+    rows = zip(choices, shares, strict=True)
+    expected = [max(own, key=lambda choice: part[own == choice].sum()) for own, part in rows]
+    np.testing.assert_array_equal(voting.winners(choices, shares), expected)
 
 
 def with_gaps(view, absent, square=False):

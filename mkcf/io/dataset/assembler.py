@@ -13,7 +13,7 @@ from mkcf.io.dataset.absence import without_nan_rows
 from mkcf.io.dataset.join import join
 from mkcf.io.dataset.reader import Reader, format_shape
 from mkcf.io.dataset.stack import stack_inputs
-from mkcf.io.dataset.vectors import Vector, read_batches, read_choice
+from mkcf.io.dataset.vectors import Vector, read_choice, read_vector
 from mkcf.io.dataset.views import Assembly, covered, restrict
 from mkcf.io.dataset.watch import Watch
 from mkcf.io.ids import MATCHING_BYTES, Groups, Texts
@@ -105,7 +105,7 @@ class Assembler(Reporter):
         vectors, encoding = {}, self._options.encoding
         for name, spec in named_files(self._options).items():
             if name == "batch":
-                vectors[name] = read_batches(spec, encoding)
+                vectors[name] = read_vector(spec, "--batch", encoding)
             elif name != "ids":
                 vectors[name] = read_choice(spec, f"--{name.replace('_', '-')}", encoding)
         return vectors

@@ -63,8 +63,9 @@ def read_choice(spec: str, flag: str, encoding: str) -> Vector:
     return Vector(vector.origin, Texts(map(str, given)), None)
 
 
-def read_batches(spec: str, encoding: str) -> Vector:
-    return _read(spec, "--batch", encoding, may_be_list=False)
+def read_vector(spec: str, flag: str, encoding: str) -> Vector:
+    """A value for each sample, as `--batch` and `--captions` take."""
+    return _read(spec, flag, encoding, may_be_list=False)
 
 
 def _read(spec: str, flag: str, encoding: str, may_be_list: bool) -> Vector:

@@ -1,6 +1,12 @@
-"""New samples' neighbours among the old, from a new x old kernel or distance matrix."""
+"""New samples' neighbours among the old, from a new x old block of a kernel or of distances.
 
-from collections.abc import Iterator
+A list of hits, as a search of new sequences among old ones writes it, is read as a sparse block.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -9,26 +15,121 @@ from scipy.sparse import csr_array
 
 from mkcf.core.neighbors.kernel_scale import KernelScaling
 from mkcf.core.neighbors.lists import NONE, Found, Neighbors, lists_memory
-from mkcf.core.neighbors.precomputed import STRIP_ENTRIES, Scoring, scan_tile, score_dtype
+from mkcf.core.neighbors.precomputed import (
+    STRIP_ENTRIES,
+    Scoring,
+    merge_nearest,
+    scan_tile,
+    score_dtype,
+)
 from mkcf.errors import InputError
-from mkcf.io.sources.protocol import Input, Source
+from mkcf.io.dataset.assembler import Assembler, Dataset
+from mkcf.io.dataset.opening import opening
+from mkcf.io.dataset.reader import Reader, Reading
+from mkcf.io.dataset.tables import read_ids
+from mkcf.io.ids import ABSENT, MATCHING_BYTES, Texts, locate, repeats
+from mkcf.io.sources.edge_list import EdgeList
+from mkcf.io.sources.protocol import Input, Source, Triples
 from mkcf.io.sources.row_blocks import SPARSE_ENTRIES, reading_memory, unchecked_blocks
+from mkcf.io.specs import Spec
 from mkcf.io.store.store import Store
 from mkcf.jobs.predict.batches import BATCH_ROWS, Batch
 from mkcf.jobs.search.base import SearchContext
 from mkcf.jobs.search.scans import invalid_entry, require_valid
+from mkcf.memory import Budget
+from mkcf.options import ReadOptions
 from mkcf.spans import spans
+from mkcf.types import Positions
 
-_ENTRY_BYTES = 40  # for each entry of a batch, while it is scaled or renumbered
+_ENTRY_BYTES = 40  # for each entry of a block of rows, while it is scaled or renumbered
 _COLUMN_BYTES = 20  # for each old sample: its number, its offset and its factor
+
+
+class _Hits(EdgeList):
+    """The edges between a new sample and an old one, with the new one as the row.
+
+    `rows` and `columns` give the place in the block of each sample of `edges`, or ABSENT.
+    """
+
+    def __init__(
+        self, edges: EdgeList, rows: Positions, columns: Positions, shape: tuple[int, int]
+    ) -> None:
+        self.origin, self.dtype, self.stored = edges.origin, edges.dtype, edges.stored
+        self.shape = shape
+        self._edges, self._rows, self._columns = edges, rows, columns
+
+    def triples(self, entries: int) -> Iterator[Triples]:
+        for firsts, seconds, values in self._edges.triples(entries):
+            for new, old in ((firsts, seconds), (seconds, firsts)):
+                rows, columns = self._rows[new], self._columns[old]
+                is_hit = (rows != ABSENT) & (columns != ABSENT)
+                yield rows[is_hit], columns[is_hit], values[is_hit]
+
+
+class _HitsReader(Reader):
+    """Turns each list of edges into a block. Here `--ids` lists only the new samples."""
+
+    def __init__(self, options: ReadOptions, budget: Budget, stack: ExitStack, store: Store):
+        super().__init__(replace(options, ids=None), budget, stack)
+        self._store = store
+        self._listed = read_ids(options.ids, options.encoding, stack) if options.ids else None
+
+    def read(self, spec: Spec, number: int) -> Reading:
+        reading = super().read(spec, number)
+        return replace(reading, inputs=[self._as_block(one) for one in reading.inputs])
+
+    def _as_block(self, one: Input) -> Input:
+        edges, ids, store = one.source, one.ids, self._store
+        if not isinstance(edges, EdgeList) or ids is None:
+            return one
+        matching = store.id_block_memory() + MATCHING_BYTES * (store.samples + len(ids))
+        self.remaining.grant(f"Matching the ids of {edges.origin}", matching)
+        old_ids = store.all_ids()
+        if len(repeats(old_ids)):
+            raise InputError(
+                f"Some ids of {store.path} repeat, so a hit cannot say which sample it means. "
+                "Build it again with distinct --ids."
+            )
+        columns = locate(ids, old_ids)
+        new_ids = self._listed.texts if self._listed else Texts(compress(ids, columns == ABSENT))
+        rows = locate(ids, new_ids)
+        for stranger in compress(ids, (rows == ABSENT) & (columns == ABSENT)):
+            raise InputError(
+                f"{edges.origin} has a hit of {stranger!r:.60}, which neither --ids nor "
+                f"{store.path} has. Add it to the list or, to leave it out, use --keep-samples."
+            )
+        if not new_ids:
+            raise InputError(
+                f"{store.path} has every id of {edges.origin}, so no sample is new. Give the new "
+                "ones ids of their own or, to label old ones again, list those with --ids."
+            )
+        if (columns == ABSENT).all():
+            self.warnings.append(
+                f"{edges.origin} has no id of {store.path}. Its first is {ids[0]!r:.60}, and the "
+                f"store's is {old_ids[0]!r:.60}. Check that they are written alike."
+            )
+        self.notes.append(f"{edges.origin}: hits of {len(new_ids)} new samples")
+        self.held += new_ids.nbytes + rows.nbytes + columns.nbytes
+        hits = _Hits(edges, rows, columns, (len(new_ids), store.samples))
+        return replace(one, source=hits, ids=new_ids, half=None)
+
+
+@contextmanager
+def open_hits(
+    specs: Sequence[Spec], options: ReadOptions, budget: Budget, store: Store
+) -> Iterator[Dataset]:
+    """Lists of edges, as blocks between the ids that the store lacks and those that it has."""
+    with ExitStack() as stack, opening(budget) as room:
+        reader = _HitsReader(options, room, stack, store)
+        yield Assembler(reader, options, blocks=True).assemble(specs)
 
 
 def scan_memory(new: Source, width: int) -> int:
     """The least room for `in_block`."""
     old = new.shape[-1]
-    batch = _ENTRY_BYTES * max(SPARSE_ENTRIES if new.is_sparse else STRIP_ENTRIES, old)
+    block = _ENTRY_BYTES * max(SPARSE_ENTRIES if new.is_sparse else STRIP_ENTRIES, old)
     lists = lists_memory(BATCH_ROWS, width, np.float64)
-    return reading_memory(new) + _COLUMN_BYTES * old + batch + lists
+    return reading_memory(new) + _COLUMN_BYTES * old + block + lists
 
 
 def in_block(new: Input, store: Store, number: int, context: SearchContext) -> Iterator[Batch]:
@@ -87,15 +188,16 @@ def _scan_sparse(
     if scale:
         scores = (scores * scale.factors[columns]).astype(scores.dtype)
     # Numbered past the rows, no column is taken for a row's own.
-    lists.merge(Found(places - top, columns + height, scores))
+    merge_nearest(lists, Found(places - top, columns + height, scores))
     lists.indices[lists.indices != NONE] -= height
 
 
 def _with_unit_length(lists: Neighbors) -> Neighbors:
-    """A block does not hold a new sample's own K_ii, so take the least that it could be.
+    """Finish scaling a kernel to a unit diagonal, by dividing each row by its best score.
 
-    By the Cauchy-Schwarz inequality, its root is at least the best score. A factor for a whole row
-    changes neither its neighbours nor their weights.
+    The right divisor is the root of the new sample's own K_ii, which a block does not hold. By the
+    Cauchy-Schwarz inequality, the best score is the least that it could be. A factor for a whole
+    row changes neither its neighbours nor their weights.
     """
     best = lists.scores[:, :1]
     return lists._replace(scores=lists.scores / np.where(best > 0, best, 1))
