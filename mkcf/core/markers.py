@@ -4,7 +4,7 @@ The score is Cohen's d (Cohen, "Statistical Power Analysis for the Behavioral Sc
 the two variances averaged, so that a small cluster's spread counts as much as that of the rest.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +14,6 @@ from mkcf.core.jit import compiled
 from mkcf.types import Block, Floats, Indices, Labels, Positions
 
 DEPTH = 10_000  # each sample's counts are scaled to this total
-COMMON_CEILING = 0.005  # the share of non-zero values at the maximum, beyond which it is a ceiling
 VARIANCE_FLOOR = 0.01  # of the overall variance; it keeps a perfect separation finite
 CLEAR = 0.5  # the score that Cohen calls a medium effect
 NEGLIGIBLE = 1e-4  # scores below this come from rounding
@@ -80,29 +79,6 @@ def strongest(score: Floats, top: int, gains_first: bool) -> Positions:
     candidates = np.flatnonzero(np.abs(score) > NEGLIGIBLE)
     scores = score[candidates]
     return candidates[np.lexsort((-np.abs(scores), gains_first & (scores < CLEAR)))[:top]]
-
-
-def holds_whole_amounts(block: Block) -> bool:
-    """Whether every value is a whole number, and none is negative."""
-    values = _values(block)
-    return bool((values >= 0).all() and (values == np.floor(values)).all())
-
-
-def has_ceiling(block: Block) -> bool:
-    """Whether the largest value is common, as in pixels, genotypes and flags, but not in counts."""
-    values = _values(block)
-    at_top = np.count_nonzero(values == values.max(initial=0))
-    return bool(at_top > max(3, COMMON_CEILING * np.count_nonzero(values)))
-
-
-def is_mostly_absent(block: Block) -> bool:
-    """Whether the values are amounts of things that a sample mostly lacks, like words or genes."""
-    values = _values(block)
-    return bool((values >= 0).all() and 2 * np.count_nonzero(values) < np.prod(block.shape))
-
-
-def _values(block: Block) -> NDArray[Any]:
-    return block.data if isinstance(block, csr_array) else block
 
 
 def _moments(sums: Floats, samples: int) -> tuple[Floats, Floats, Floats]:

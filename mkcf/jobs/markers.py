@@ -7,7 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mkcf.core import markers as core
-from mkcf.core.features.scaling import WIDE, Scaling
+from mkcf.core.features.scaling import (
+    WIDE,
+    Scaling,
+    are_counts,
+    are_whole_amounts,
+    is_mostly_absent,
+)
 from mkcf.errors import InputError
 from mkcf.io.ids import escape
 from mkcf.io.sources.row_blocks import DENSE_ENTRIES, SPARSE_ENTRIES, reading_memory, row_blocks
@@ -56,9 +62,9 @@ class ViewScan:
         # A few columns of whole numbers are more often ages and prices than counts.
         may_be_counts = about.features >= WIDE or about.settings["scale"] in ("sqrt", "tfidf")
         self.is_counts = about.settings["scale"] == "counts" or (
-            may_be_counts and core.holds_whole_amounts(first) and not core.has_ceiling(first)
+            may_be_counts and are_counts(first)
         )
-        self._is_mostly_absent = core.is_mostly_absent(first)
+        self._is_mostly_absent = is_mostly_absent(first)
 
     def markers(self, clusters: int, top: int, room: int) -> list[Marker]:
         """Of the first `clusters`. One pass serves as many of them as have their sums in `room`."""
@@ -87,7 +93,7 @@ class ViewScan:
             f"Comparing clusters in {self.name}", len(self.labels)
         ) as advance:
             for block in row_blocks(self._source, reading_memory(self._source)):
-                if self.is_counts and not (is_stated or core.holds_whole_amounts(block)):
+                if self.is_counts and not (is_stated or are_whole_amounts(block)):
                     break
                 values = LOG_COUNTS.apply(block) if self.is_counts else block.astype(np.float64)
                 labels = self.labels[top : (top := top + block.shape[0])]
@@ -138,6 +144,11 @@ def table_lines(table: Mapping[str, Sequence[Any]]) -> Iterator[str]:
 
 def kept_views(store: Store) -> list[int]:
     return [number for number, view in enumerate(store.views) if view.kept]
+
+
+def is_embedding(store: Store, view: int) -> bool:
+    """Whether a view's columns mean nothing alone. Stores before version 3 do not say."""
+    return bool(store.views[view].settings.get("embedding"))
 
 
 def why_no_features(store: Store) -> str | None:

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from mkcf.core.features.embedding import as_dense
-from mkcf.core.features.statistics import TAIL, Statistics, Tally
+from mkcf.core.features.scaling import Statistics, Tally
 from mkcf.errors import InputError
 from mkcf.io.scratch import ScratchFile, ScratchRows
 from mkcf.io.sources.protocol import Input
 from mkcf.io.sources.row_blocks import DENSE_ENTRIES, SPARSE_ENTRIES, row_blocks
 from mkcf.spans import spans
-from mkcf.types import Block, Indices
+from mkcf.types import Block, Floats, Indices
 
 SAMPLE_ROWS = 10_000
 HEAD_ROWS = 15
@@ -37,14 +37,13 @@ class Survey:
         step = max(1, SPARSE_ENTRIES // self.sample.shape[1])
         return map(self.sample.__getitem__, spans(len(self.sample), step))
 
-    def without_wild_values(self) -> Statistics:
-        """The statistics, with ranges that a few wild values do not decide."""
-        count = min(len(self.sample), SPARSE_ENTRIES // self.sample.shape[1], 2000)
-        if count < TAIL:
-            return self.statistics
-        chosen = np.random.default_rng(0).choice(len(self.sample), count, replace=False)
-        rows = as_dense(self.sample.take(np.sort(chosen).astype(np.int32)))
-        return self.statistics.without_wild_values(rows.astype(np.float64))
+    def few_rows(self) -> Floats:
+        """Random rows, few enough to hold dense. The scale is chosen by them."""
+        count = max(1, min(len(self.sample), SPARSE_ENTRIES // self.sample.shape[1], 2000))
+        usual = np.flatnonzero(~np.isin(self.sampled, self.extreme_rows))
+        chosen = np.random.default_rng(0).permutation(usual)[:count]
+        rows = self.sample.take(np.sort(chosen).astype(np.int32))
+        return as_dense(rows).astype(np.float64, copy=False)
 
 
 def survey_view(view: Input, blocks: Iterable[Block], scratch: ScratchFile, reading: int) -> Survey:

@@ -10,8 +10,7 @@ from scipy.sparse import csr_array
 from mkcf.core.features.batches import Centering, beside_batches, centering_memory
 from mkcf.core.features.embedding import Embedding, as_dense
 from mkcf.core.features.pca import damping, pca_memory, principal_axes
-from mkcf.core.features.scaling import WIDE, choose_scaling, fit_scaling
-from mkcf.core.features.statistics import Statistics
+from mkcf.core.features.scaling import WIDE, AnyScale, Choice, Statistics, fit_scaling
 from mkcf.core.parallel import Pool
 from mkcf.errors import InputError
 from mkcf.io.ids import Groups
@@ -20,7 +19,7 @@ from mkcf.io.sources.protocol import Input, Source
 from mkcf.io.sources.row_blocks import DENSE_ENTRIES, SPARSE_ENTRIES
 from mkcf.io.store.store import Store
 from mkcf.jobs.survey import Survey
-from mkcf.options import BuildOptions, Scale
+from mkcf.options import BuildOptions
 from mkcf.presets import PRESETS
 from mkcf.spans import spans
 from mkcf.types import Block, Floats, Indices, Labels, Singles
@@ -77,7 +76,7 @@ def block_memory(source: Source) -> int:
 def embedding_memory(source: Source) -> int:
     """Bytes that `fit_embedding` needs on one thread, beside the survey."""
     features = source.shape[-1]
-    sorted_ranges = 18 * features
+    sorted_ranges = 34 * features
     axes = pca_memory(min(features, PCA_COLUMNS), COMPONENTS) if features > COMPONENTS else 0
     return max(sorted_ranges, axes) + block_memory(source)
 
@@ -92,18 +91,16 @@ class Fitting:
 
 
 def fit_embedding(
-    view: Input, survey: Survey, options: BuildOptions, fitting: Fitting
+    view: Input, survey: Survey, choice: Choice, options: BuildOptions, fitting: Fitting
 ) -> Embedding:
     """Choose and fit the scaling and the principal components, by the rules in docs/defaults.md."""
     source, preset, statistics = view.source, PRESETS[options.preset], survey.statistics
-    if not (options.scale or preset.scaling):
-        statistics = survey.without_wild_values()
-    scale, metric = choose_scaling(statistics, options)
+    scale, metric, _ = choice
     if scale == "counts" and statistics.low.min() < 0:
         raise InputError(
             f"{source.origin} has negative values, so they are not counts. Use another --scale."
         )
-    scaling = fit_scaling(scale, statistics, source.is_sparse)
+    scaling = fit_scaling(scale, statistics, survey.few_rows(), source.is_sparse)
     # A shift leaves Euclidean distances as they are, but not angles.
     shifted = "shift" in scaling.arrays and (metric == "cosine" or preset.published_kernels)
     sparse = statistics.density <= SPARSE_DENSITY and not shifted
@@ -153,7 +150,7 @@ def small_once_embedded(blocks: Iterable[Block], embedding: Embedding) -> Iterat
             yield from (block[span] for span in spans(block.shape[0], step))
 
 
-def _unit(survey: Survey, scale: Scale) -> float:
+def _unit(survey: Survey, scale: AnyScale) -> float:
     """A power of two above the largest value, unless that would make the usual rows underflow."""
     largest = min(survey.largest_magnitude, survey.usual_magnitude / USUAL_POINT)
     return 2.0 ** math.frexp(math.sqrt(largest) if scale == "sqrt" else largest)[1]

@@ -41,7 +41,11 @@ class Embedding:
     def __str__(self) -> str:
         reduced = "" if self.axes is None else f", on {self.axes.shape[1]} principal components"
         centered = "" if self.centering is None else ", with each batch centred"
-        return f"--scale {self.scaling.scale} --metric {self.metric}{reduced}{centered}"
+        scale = f"--scale {self.scaling.scale}"
+        if self.scaling.scale == "balanced":
+            compressed = "long tails compressed, " if "knee" in self.scaling.arrays else ""
+            scale = f"{compressed}each column divided by its spread within groups, and"
+        return f"{scale} --metric {self.metric}{reduced}{centered}"
 
     @property
     def unit_rows(self) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mkcf.core.features.embedding import Embedding
-from mkcf.core.features.statistics import COLUMN_BYTES
+from mkcf.core.features.scaling import COLUMN_BYTES, choose_scale, is_embedding
 from mkcf.io.scratch import ScratchFile
 from mkcf.io.sources.protocol import Input, Source
 from mkcf.io.sources.row_blocks import reading_memory, row_blocks
@@ -56,16 +56,21 @@ def fit_view(
     ):
         survey = survey_view(view, blocks, scratch, reading)
         release_freed_memory()
-        embedding = fit_embedding(view, survey, options, Fitting(runtime.pool, threads, scratch))
+        choice = choose_scale(survey.statistics, survey.few_rows(), options)
+        about = {"embedding": is_embedding(survey.statistics, survey.few_rows())}
+        fitting = Fitting(runtime.pool, threads, scratch)
+        embedding = fit_embedding(view, survey, choice, options, fitting)
         if view.batches and has_batches(view):
             blocks = row_blocks(source, reading_memory(source))
             centering = fit_centering(embedding, blocks, view.batches, runtime.pool, threads)
             embedding = replace(embedding, centering=centering)
             warn_of_small_batches(source, np.bincount(view.batches.codes), reporter)
-    reporter.note(f"{source.origin}: {embedding}")
+    reason = f"{choice.reason}, so " if choice.reason else ""
+    reporter.note(f"{source.origin}: {reason}{embedding}")
     _warn_of_extreme_rows(source, survey, reporter)
     if writer:
-        writer.add_view(view, *embedding.saved())
+        settings, arrays = embedding.saved()
+        writer.add_view(view, settings | about, arrays)
     return embedding
 
 

@@ -53,7 +53,7 @@ KINDS = [
     (moons, 2, "--scale none --metric euclidean\n"),
     (rings, 2, "--scale none --metric euclidean\n"),
     (row_of_blobs, 5, "--scale none --metric euclidean\n"),
-    (mixed_units, 4, "--scale minmax --metric euclidean\n"),
+    (mixed_units, 4, "columns in different units"),
     (word_counts, 5, "--scale sqrt --metric cosine\n"),
     (marker_counts, 5, "--scale sqrt --metric euclidean\n"),
     (images, 6, "--scale none --metric cosine, on 50 principal components\n"),

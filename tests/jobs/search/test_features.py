@@ -53,7 +53,11 @@ def test_a_few_wild_values_do_not_decide_the_scaling(units):
     clean = build(X * units)
     X[0, 0], X[1, 1] = 1e4, -1e4
     built = build(X * units)
-    assert ("minmax" in built.notes) == ("minmax" in clean.notes) == (np.ndim(units) == 1)
+    assert (
+        ("different units" in built.notes)
+        == ("different units" in clean.notes)
+        == (np.ndim(units) == 1)
+    )
     np.testing.assert_allclose(np.median(built.values), np.median(clean.values), rtol=0.02)
 
 

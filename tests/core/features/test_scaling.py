@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.sparse import csr_array
 
-from mkcf.core.features.statistics import Tally
+from mkcf.core.features.scaling import Tally
 from mkcf.spans import spans
 
 
