@@ -19,7 +19,7 @@ from benchmarks.datasets import FAMILIES, HELD_OUT
 from benchmarks.inputs import scratch
 from benchmarks.process import table_row
 from mkcf.core.graph.fusion import fused_affinity
-from mkcf.core.kernels.sparse import SparseKernel
+from mkcf.core.kernels import SparseKernel
 from mkcf.core.quality.metrics import contingency, scores
 from mkcf.io.store.store import Store
 from mkcf.jobs.views import load_embedding

@@ -1,7 +1,10 @@
-"""What a store holds, described without its arrays. Shared by the numerics and the files."""
+"""What a store holds. Shared by the numerics and the files."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
 # similarity, distance: the values of a precomputed matrix
 # sqeuclidean, dot: computed between rows of scaled features
@@ -19,6 +22,7 @@ class Ranking:
     recall: float | None = None  # measured, where the search was approximate
     kernel_scale: str = "none"  # what was done to a precomputed kernel before it was ranked
     zero_is_unrelated: bool = True  # then only a positive similarity makes an edge
+    unrelated: float | None = None  # a value that only says "unrelated", and is in no list
 
     @property
     def sign(self) -> int:
@@ -35,3 +39,15 @@ class Recipe:
     width: int
     weighting: str
     parameters: tuple[float, ...] = ()
+    keeps_ties: bool = False  # whether it also takes the neighbours that tie with the last of those
+
+
+class Links(NamedTuple):
+    """Pairs of samples, such as the edges of a spanning forest, and their values."""
+
+    first: "NDArray[Any]"
+    second: "NDArray[Any]"
+    values: "NDArray[Any]"
+
+    def take(self, chosen: Any) -> "Links":
+        return Links(self.first[chosen], self.second[chosen], self.values[chosen])

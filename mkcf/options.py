@@ -17,7 +17,7 @@ KernelScale = Literal["none", "unit", "centered"]
 Scale = Literal["none", "unit", "standard", "minmax", "tfidf", "counts", "sqrt"]
 Metric = Literal["cosine", "euclidean"]
 PresetName = Literal["default", "paper"]
-SearchMode = Literal["exact", "approx"]
+SearchMode = Literal["auto", "exact", "approx"]
 Method = Literal["smkcf", "asnmf-srp", "nmf", "rnmf", "gnmf"]
 FeatureNorm = Literal["l21", "frobenius"]
 
@@ -108,7 +108,7 @@ class BuildOptions:
     neighbors: int | None = None
     scale: Scale | None = None
     metric: Metric | None = None
-    search: SearchMode = "exact"
+    search: SearchMode = "auto"
     features: bool = True  # whether to keep a copy of them
     _: KW_ONLY
     kernel_scale: KernelScale | None = None

@@ -1,13 +1,33 @@
 """The equations as the SMKCF paper writes them, on dense matrices."""
 
 import numpy as np
+from scipy.sparse.csgraph import minimum_spanning_tree
+
+
+def pair_hashes(samples):
+    """MurmurHash3's finalizer, of (2i + 1)(2j + 1)."""
+    odd = 2 * np.arange(samples, dtype=np.uint32) + 1
+    bits = np.outer(odd, odd)
+    bits = (bits ^ bits >> 16) * np.uint32(0x85EBCA6B)
+    bits = (bits ^ bits >> 13) * np.uint32(0xC2B2AE35)
+    return bits ^ bits >> 16
 
 
 def neighbors(scores, width):
-    """Each row's highest scores, other than its own. Ties go to the lower index."""
+    """Each row's highest scores, other than its own. Ties go to the pair with the higher hash."""
     scores = np.array(scores, np.float64)
     np.fill_diagonal(scores, -np.inf)
-    return np.argsort(-scores, axis=1, kind="stable")[:, :width]
+    return np.lexsort((~pair_hashes(len(scores)), -scores))[:, :width]
+
+
+def forest_scores(scores):
+    """The scores in a best spanning forest, falling. NaN and -inf are no edge."""
+    scores = np.fmax(scores, scores.T)
+    is_edge = np.isfinite(scores) & ~np.eye(len(scores), dtype=bool)
+    levels, ranks = np.unique(-scores[is_edge], return_inverse=True)
+    weights = np.zeros(scores.shape)
+    weights[is_edge] = 1 + ranks
+    return -levels[np.sort(minimum_spanning_tree(weights).data).astype(int) - 1]
 
 
 def sparse_kernel(kappa, chosen):

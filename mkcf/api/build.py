@@ -41,7 +41,7 @@ def build_kernels(
     scale: Scale | None = None,
     metric: Metric | None = None,
     preset: PresetName = "default",
-    search: SearchMode = "exact",
+    search: SearchMode = "auto",
     features: bool = True,
     kernel_scale: KernelScale | None = None,
     with_features: bool = False,
@@ -64,7 +64,8 @@ def build_kernels(
         scale: How to scale features. The default is chosen from the data.
         metric: How to compare features. The default is chosen from the data.
         preset: "paper" makes the kernels that the SMKCF paper uses.
-        search: "approx" is far faster on many samples, and measures its own recall.
+        search: "approx" is far faster on many samples, and measures its own recall. "auto" is
+            "exact" while that is quick.
         features: Whether to keep a copy of the features, which `predict`, `markers` and the NMF
             methods need.
         kernel_scale: Rank a kernel's entries as they are ("none"), by their cosines ("unit"), or

@@ -26,7 +26,7 @@ def build_kernels(
     scale: Annotated[Scale | None, Option(help="Default: chosen from the data.")] = None,
     metric: Annotated[Metric | None, Option(help="Default: chosen from the data.")] = None,
     preset: Annotated[PresetName, Option(help="paper: the kernels as published.")] = "default",
-    search: Annotated[SearchMode, Option(help="approx: far faster on many samples.")] = "exact",
+    search: Annotated[SearchMode, Option(help="auto: exact while that is quick.")] = "auto",
     features: Annotated[bool, Option(help="Keep a copy, for predict and the NMF methods.")] = True,
     kernel_scale: Annotated[
         KernelScale | None,

@@ -7,8 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mkcf.catalog import Ranking, Recipe
-from mkcf.core.kernels.sparse import row_shares
-from mkcf.core.kernels.weighting import weigh
+from mkcf.core.kernels import row_shares, weigh
 from mkcf.core.neighbors.lists import NONE, Neighbors
 from mkcf.types import Floats, Indices, Labels, Mask, Reals
 

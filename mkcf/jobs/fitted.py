@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mkcf.core.kernels.sparse import SparseKernel
+from mkcf.core.kernels import SparseKernel
 from mkcf.errors import InputError
 from mkcf.io.scratch import ScratchFile
 from mkcf.io.store import sweeps

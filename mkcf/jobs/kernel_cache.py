@@ -7,13 +7,13 @@ from typing import Any, overload
 import numpy as np
 
 from mkcf.catalog import Recipe
-from mkcf.core.kernels.sparse import (
+from mkcf.core.kernels import (
     SparseKernel,
+    choose_recipes,
     kernel_memory,
+    make_kernel,
     most_entries,
-    symmetric_pattern,
 )
-from mkcf.core.kernels.weighting import choose_recipes, make_kernel
 from mkcf.core.neighbors.lists import Neighbors, lists_memory
 from mkcf.errors import UsageError
 from mkcf.io.scratch import ScratchFile
@@ -138,9 +138,11 @@ class KernelCache(Sequence[SparseKernel]):
             yield from (store.kernel_arrays(self._numbers[recipe]) for recipe in recipes)
             return
         lists = read_lists(store, first.ranking)
-        yield (pattern := symmetric_pattern(lists.indices, first.width))
         for recipe in recipes:
-            yield make_kernel(recipe, store.rankings[recipe.ranking], lists, pattern)[2:]
+            kernel = make_kernel(recipe, store.rankings[recipe.ranking], lists)
+            if recipe is first:
+                yield kernel[:2]
+            yield kernel[2:]
 
     def _most_entries(self, recipe: Recipe) -> int:
         wider = (

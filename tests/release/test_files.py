@@ -37,9 +37,9 @@ def test_a_store_clusters(store, method):
 
 @pytest.mark.parametrize("store", INPUTS)
 def test_the_command_that_built_a_store_still_gives_its_key(store):
-    """So that a pipeline's rerun finds the store up to date. Only the input's folder differs."""
+    """So that a pipeline's rerun may replace the store. Only the input's folder differs."""
     old = Store(Path(f"{store}.zarr")).provenance
-    new = Store(mkcf.build_kernels(INPUTS[store], "again.zarr", neighbors=8))
+    new = Store(mkcf.build_kernels(INPUTS[store], "again.zarr", neighbors=8, search="exact"))
     recipe = json.dumps([old["fingerprint"], old["options"]], sort_keys=True)
     moved = recipe.replace("/example", str(Path.cwd()))
     assert new.key == hashlib.sha256(moved.encode()).hexdigest()

@@ -9,7 +9,7 @@ from scipy.sparse import csr_array
 
 from mkcf.core.graph.csr import Graph, Rows, sum_within, trimmed
 from mkcf.core.jit import compiled
-from mkcf.core.kernels.sparse import SparseKernel
+from mkcf.core.kernels import SparseKernel
 from mkcf.types import Floats, Indices, Labels, Singles
 
 

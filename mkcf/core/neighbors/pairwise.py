@@ -11,13 +11,13 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from mkcf.core.jit import compiled, compiled_sum, lowest_bit
+from mkcf.core.jit import compiled, compiled_in_place, compiled_sum, lowest_bit
+from mkcf.core.neighbors.forest import Sieve, is_joined, link, sift
 from mkcf.core.neighbors.inverted import InvertedIndex, SparseRows, add_products, squares
-from mkcf.core.neighbors.lists import NONE, Found, Neighbors, offer
+from mkcf.core.neighbors.lists import NONE, RUN, Neighbors, offer
 from mkcf.spans import spans
 from mkcf.types import Indices, Points, Positions, Reals, Singles
 
-RUN = 64  # pairs tested at once, in a loop that vectorises
 GATHERED_ENTRIES = 2**20  # of the chosen rows that are copied into one tile
 
 
@@ -37,9 +37,6 @@ class Panel:
         floors = np.full(len(samples), np.inf, np.float32)
         return cls(samples, points, Neighbors.above(floors, 1), dot)
 
-    def found(self) -> Found:
-        return self.lists.found(self.samples)
-
     @cached_property
     def offsets(self) -> Reals:
         """h such that a score is g (x.y - h_x - h_y), with g = 1 for a dot product, otherwise 2.
@@ -57,31 +54,52 @@ def tile_side(features: int) -> int:
     return 1024 if features > 128 else 512
 
 
-def compare(a: Panel, b: Panel, chosen: Positions | None = None) -> None:
+class Linking(NamedTuple):
+    """A sieve that takes every pair of two panels, and where their rows begin among its own."""
+
+    sieve: Sieve
+    top: int
+    left: int
+
+
+def compare(
+    a: Panel, b: Panel, chosen: Positions | None = None, linking: Linking | None = None
+) -> None:
     """Score the rows of `a`, or the `chosen` ones, against those of `b`, which may be `a`."""
     places = np.arange(len(a.samples)) if chosen is None else chosen
     if isinstance(a.points, csr_array):
         index, rule = InvertedIndex.of(csr_array(b.points)), _Rule(a.dot, triangle=a is b)
-        _scan(SparseRows.of(a.points), places, index, _Side.of(a), _Side.of(b), rule)
+        if linking:
+            places = places[linking.sieve.by_pivot(slice(linking.top, linking.top + len(places)))]
+        _scan(SparseRows.of(a.points), places, index, _Side.of(a), _Side.of(b), rule, linking)
         return
     x, y = a.points, b.points
-    if sketched := a.sketches is not None and b.sketches is not None:
+    sketched = a.sketches is not None and b.sketches is not None
+    if sketched:
         x, y = a.sketches, b.sketches
     side = tile_side(x.shape[1])
     height = side if chosen is None else max(1, min(side, GATHERED_ENTRIES // x.shape[1]))
     tiles, own = spans(len(places), height), _Side.of(a)
     # One buffer for all tiles: under some allocators, as Dask's, each new one is faulted in anew.
     buffer = np.empty(min(side, len(places)) * min(side, len(b.samples)), np.float32)
+
+    def take(gram: Reals, rows: slice, columns: slice, rule: _Rule) -> None:
+        other, points = _Side.of(b, columns), b.points[columns]
+        _filter(gram, places[rows], a.points, points, own, other, rule)
+        if linking:
+            sieve, top, left = linking.sieve, linking.top + rows.start, linking.left + columns.start
+            order, tile = sieve.by_pivot(slice(top, top + len(gram))), Linking(sieve, top, left)
+            _link(gram, order, a.points[rows], points, own.offsets[rows], other.offsets, rule, tile)
+
     for rows in tiles if a is b else ():
-        points, rule = a.points[rows], _Rule(a.dot, triangle=True)
-        _raise_floors(a.lists.take(rows), gram := _gram(points, points, buffer), points, a.dot)
-        _filter(gram, places[rows], a.points, points, own, _Side.of(a, rows), rule)
-    rule = _Rule(a.dot, sketched=sketched)
+        points = a.points[rows]
+        gram = _gram(points, points, buffer)
+        _raise_floors(a.lists.take(rows), gram, points, a.dot)
+        take(gram, rows, rows, _Rule(a.dot, triangle=True))
     for rows in tiles:
         left = x[rows if chosen is None else chosen[rows]]
         for columns in spans(len(b.samples), side, rows.stop if a is b else 0):
-            gram, other = _gram(left, y[columns], buffer), _Side.of(b, columns)
-            _filter(gram, places[rows], a.points, b.points[columns], own, other, rule)
+            take(_gram(left, y[columns], buffer), rows, columns, _Rule(a.dot, sketched=sketched))
 
 
 def _gram(x: Reals, y: Reals, buffer: Reals) -> Reals:
@@ -180,15 +198,49 @@ def _filter(
                 if bound < min(floor, b.floors[column]) or a.samples[row] == b.samples[column]:
                     continue
                 score = _exact_score(x, row, y, column, rule.dot)
+                own, other = a.samples[row], b.samples[column]
                 if score >= floor:
-                    floor = offer(a.indices, a.scores, row, b.samples[column], score)
+                    floor = offer(a.indices, a.scores, row, own, other, score)
                 if score >= b.floors[column]:
-                    b.floors[column] = offer(b.indices, b.scores, column, a.samples[row], score)
+                    b.floors[column] = offer(b.indices, b.scores, column, other, own, score)
+
+
+@compiled_in_place
+def _link(
+    gram: Reals,
+    order: Indices,
+    x: Reals,
+    y: Reals,
+    x_offsets: Reals,
+    y_offsets: Reals,
+    rule: _Rule,
+    linking: Linking,
+) -> None:
+    """As `_filter`, for a forest of distances."""
+    (sieve, top, left), width = linking, gram.shape[1]
+    forest, bounds, two = sieve.forest, sieve.scores, np.float32(2)
+    for row in order:
+        offset, own = x_offsets[row], sieve.samples[top + row]
+        for at in range(np.uint64(width)):
+            bounds[at] = two * (gram[row, at] - offset - y_offsets[at])
+        for before in range(row + 1 if rule.triangle else 0):
+            bounds[before] = -np.inf
+        for hit in range(sift(sieve, top + row, left, width)):
+            column = sieve.passed[hit]
+            other = sieve.samples[left + column]
+            if not is_joined(forest, own, other, bounds[column]):
+                link(forest, own, other, _exact_score(x, row, y, column, False))
 
 
 @compiled
 def _scan(
-    x: SparseRows, rows: Positions, index: InvertedIndex, a: _Side, b: _Side, rule: _Rule
+    x: SparseRows,
+    rows: Positions,
+    index: InvertedIndex,
+    a: _Side,
+    b: _Side,
+    rule: _Rule,
+    linking: Linking | None,
 ) -> None:
     """Score each of these sparse rows against all the indexed ones."""
     gain, products = 1 if rule.dot else 2, np.zeros(len(b.samples))
@@ -207,8 +259,18 @@ def _scan(
                 if a.samples[row] == b.samples[column]:
                     continue
                 score = np.float32(gain * (products[column] - (offset + b.offsets[column])))
+                own, other = a.samples[row], b.samples[column]
                 if score >= floor:
-                    floor = offer(a.indices, a.scores, row, b.samples[column], score)
+                    floor = offer(a.indices, a.scores, row, own, other, score)
                 if score >= b.floors[column]:
-                    b.floors[column] = offer(b.indices, b.scores, column, a.samples[row], score)
+                    b.floors[column] = offer(b.indices, b.scores, column, other, own, score)
+        if linking is not None:
+            sieve, top, left = linking
+            for pair in range(np.uint64(len(products))):
+                sieve.scores[pair] = gain * (products[pair] - (offset + b.offsets[pair]))
+            for before in range(row + 1 if rule.triangle else 0):
+                sieve.scores[before] = -np.inf
+            for hit in range(sift(sieve, top + row, left, len(products))):
+                passed = sieve.passed[hit]
+                link(sieve.forest, a.samples[row], b.samples[passed], sieve.scores[passed])
         products[:] = 0

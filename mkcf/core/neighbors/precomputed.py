@@ -12,11 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mkcf.core.jit import compiled_in_place, lowest_bit
-from mkcf.core.neighbors.lists import NONE, Found, Neighbors, offer
+from mkcf.core.neighbors.forest import Sieve, link, sift
+from mkcf.core.neighbors.lists import NONE, RUN, Neighbors, last_hash, offer, pair_hash
 from mkcf.spans import spans
-from mkcf.types import Indices, Reals
+from mkcf.types import Floats, Indices, Reals
 
-RUN = 64  # entries tested at once
 STRIP_ENTRIES = 2**17  # converted at once, where a tile is not made of native floats in C order
 STRIPE = 4096  # columns whose lists share a lock
 
@@ -34,7 +34,6 @@ class Scoring(NamedTuple):
     sign: Any  # 1 for similarities and -1 for distances, in the dtype of the scores
     skips_missing: bool
     samples: Indices  # the sample that each column stands for
-    is_reordered: bool  # whether those are anything but 0, 1, 2, ...
 
     def gaps(self, scores: Reals) -> NDArray[np.bool_]:
         """Which scores mean "not a neighbour". Any other that is not finite is an error."""
@@ -47,7 +46,7 @@ def scan_tile(
 ) -> Place | None:
     """Offer each row of a tile to its list. Returns the place of an invalid entry, if any.
 
-    `top` and `left` place the tile in the matrix. A row's tiles must come from left to right.
+    `top` and `left` place the tile in the matrix. Rows below the matrix are new samples.
     """
     for first, strip in _strips(tile, lists.scores.dtype):
         own = lists.take(slice(first, first + len(strip)))
@@ -77,6 +76,7 @@ class ColumnLists:
         self._scoring, self._is_upper = scoring, is_upper
         self.lists = Neighbors.empty(len(scoring.samples), width, type(scoring.sign))
         self.thresholds = self.lists.scores[:, -1].copy()  # side by side, for the vector test
+        self._hashes = np.zeros(len(self.thresholds), np.uint32)  # of the lists' last pairs
         self.stripes = [(span, threading.Lock()) for span in spans(len(self.thresholds), STRIPE)]
 
     def scan(self, tile: NDArray[Any], rows: Neighbors, top: int, left: int) -> Place | None:
@@ -89,7 +89,7 @@ class ColumnLists:
                 stripe = _Stripe(top + first, left, start, stop, self._is_upper)
                 with lock:
                     invalid = _scan_both_ways(
-                        strip, stripe, self._scoring, own, self.lists, self.thresholds
+                        strip, stripe, self._scoring, own, self.lists, self.thresholds, self._hashes
                     )
                 if invalid >= 0:
                     return first + invalid // tile.shape[1], invalid % tile.shape[1]
@@ -115,10 +115,10 @@ def _is_gap(score: Any, scoring: Scoring) -> bool:
 def _scan(tile: Reals, scoring: Scoring, lists: Neighbors, top: int, left: int) -> int:
     height, width = len(tile), len(tile[0])
     sign, lowest = scoring.sign, np.finfo(tile.dtype).min
-    ties_lose = not scoring.is_reordered  # They go to the lower number, which then came first.
     for row in range(height):
         threshold = lists.scores[row, -1]
         own = top + row - left
+        owner = scoring.samples[top + row] if top + row < len(scoring.samples) else np.int32(NONE)
         if 0 <= own < width and np.isfinite(tile[row, own]):
             lists.diagonal[row] = sign * tile[row, own]
         for first in range(0, width, RUN):
@@ -129,10 +129,11 @@ def _scan(tile: Reals, scoring: Scoring, lists: Neighbors, top: int, left: int) 
                     all_lose &= (lowest <= score) & (score < threshold)
                 if all_lose:
                     continue
-            hits = 0
+            hits, least_hash = 0, last_hash(lists.indices, row, owner)
             for step in range(min(RUN, width - first)):
                 score = sign * tile[row, np.uint64(first + step)]  # Unsigned indices cannot wrap.
-                loses = (score < threshold) | ((score == threshold) & ties_lose)
+                tie = pair_hash(owner, scoring.samples[np.uint64(left + first + step)])
+                loses = (score < threshold) | ((score == threshold) & (tie < least_hash))
                 hits |= (not ((lowest <= score) & loses)) << step
             while hits:
                 column = first + lowest_bit(hits)
@@ -143,8 +144,7 @@ def _scan(tile: Reals, scoring: Scoring, lists: Neighbors, top: int, left: int) 
                         return row * width + column
                 elif score >= threshold and column != own:
                     sample = scoring.samples[left + column]
-                    if score > threshold or sample < lists.indices[row, -1]:
-                        threshold = offer(lists.indices, lists.scores, row, sample, score)
+                    threshold = offer(lists.indices, lists.scores, row, owner, sample, score)
     return -1
 
 
@@ -156,10 +156,12 @@ def _scan_both_ways(
     rows: Neighbors,
     columns: Neighbors,
     thresholds: Reals,
+    hashes: NDArray[np.uint32],
 ) -> int:
     sign, lowest = scoring.sign, np.finfo(tile.dtype).min
     for row in range(len(tile)):
         own, threshold = stripe.top + row, rows.scores[row, -1]
+        owner = scoring.samples[own]
         start = max(stripe.start, own) if stripe.is_upper else stripe.start
         stop = stripe.stop if stripe.is_upper else min(stripe.stop, own + 1)
         if start <= own < stop and np.isfinite(tile[row, own - stripe.left]):
@@ -173,10 +175,13 @@ def _scan_both_ways(
                     all_lose &= score < thresholds[np.uint64(first + step)]
                 if all_lose:
                     continue
-            hits = 0
+            hits, least_hash = 0, last_hash(rows.indices, row, owner)
             for step in range(min(RUN, stop - first)):
+                at = np.uint64(first + step)
                 score = sign * tile[row, np.uint64(first - stripe.left + step)]
-                loses = (score < threshold) & (score < thresholds[np.uint64(first + step)])
+                tie = pair_hash(owner, scoring.samples[at])
+                loses = (score < threshold) | ((score == threshold) & (tie < least_hash))
+                loses &= (score < thresholds[at]) | ((score == thresholds[at]) & (tie < hashes[at]))
                 hits |= (not ((lowest <= score) & loses)) << step
             while hits:
                 column = first + lowest_bit(hits)
@@ -187,41 +192,105 @@ def _scan_both_ways(
                         return row * len(tile[0]) + column - stripe.left
                 elif column != own:
                     sample = scoring.samples[column]
-                    if _beats(score, sample, threshold, rows.indices, row):
-                        threshold = offer(rows.indices, rows.scores, row, sample, score)
-                    sample = scoring.samples[own]
-                    if _beats(score, sample, thresholds[column], columns.indices, column):
-                        last = offer(columns.indices, columns.scores, column, sample, score)
+                    if score >= threshold:
+                        threshold = offer(rows.indices, rows.scores, row, owner, sample, score)
+                    if score >= thresholds[column]:
+                        last = offer(columns.indices, columns.scores, column, sample, owner, score)
                         thresholds[column] = last
+                        hashes[column] = last_hash(columns.indices, column, sample)
     return -1
 
 
-@compiled_in_place
-def _beats(score: Any, sample: Any, threshold: Any, indices: Indices, row: int) -> Any:
-    """Whether a candidate ranks above the end of a list."""
-    if score != threshold:
-        return score > threshold
-    return sample < indices[row, -1] or indices[row, -1] == NONE
+class Worst(NamedTuple):
+    """The lowest score among some pairs, and how many of them have it. Each is an array of one."""
+
+    score: Reals
+    pairs: Floats
+
+    @classmethod
+    def empty(cls, dtype: np.dtype[Any]) -> "Worst":
+        return cls(np.full(1, np.inf, dtype), np.zeros(1))
+
+    def add(self, other: "Worst") -> None:
+        if other.score < self.score:
+            self.score[:] = other.score
+            self.pairs[:] = 0
+        if other.score == self.score:
+            self.pairs[:] += other.pairs
+
+
+def link_tile(
+    tile: NDArray[Any], scoring: Scoring, sieve: Sieve, worst: Worst, corner: Place, side: int
+) -> None:
+    """Offer the entries of a tile to a forest, and count those that have the worst score.
+
+    `side` is 1 for the entries above the diagonal, -1 for those below it, and 0 for both.
+    """
+    for first, strip in _strips(tile, sieve.scores.dtype):
+        top = corner[0] + first
+        order = sieve.by_pivot(slice(top, top + len(strip)))
+        _link(strip, order, scoring.sign, sieve, worst, top, corner[1], side)
 
 
 @compiled_in_place
-def merge_nearest(lists: Neighbors, found: Found) -> None:
-    """As `Neighbors.merge`, but a pair may come with several scores, of which the best counts."""
-    indices, scores, width = lists.indices, lists.scores, lists.indices.shape[1]
-    for entry in range(len(found.rows)):
-        row = found.rows[entry] + 0  # Adding 0 widens it to 64 bits.
-        sample, score = found.columns[entry], found.scores[entry]
-        if row == sample:
-            if lists.diagonal[row] == 0 or score > lists.diagonal[row]:
-                lists.diagonal[row] = score
-        elif _beats(score, sample, scores[row, -1], indices, row):
-            place = 0
-            while place < width and indices[row, place] != sample:
-                place += 1
-            if place < width:
-                if scores[row, place] >= score:
-                    continue
-                for at in range(place, width - 1):
-                    indices[row, at], scores[row, at] = indices[row, at + 1], scores[row, at + 1]
-                indices[row, -1], scores[row, -1] = NONE, -np.inf
-            offer(indices, scores, row, sample, score)
+def _link(
+    tile: Reals,
+    order: Indices,
+    sign: Any,
+    sieve: Sieve,
+    worst: Worst,
+    top: int,
+    left: int,
+    side: int,
+) -> None:
+    scores, samples, width = sieve.scores, sieve.samples, tile.shape[1]
+    for row in order:
+        own = top + row - left
+        for column in range(np.uint64(width)):
+            scores[column] = sign * tile[row, column]
+        first = 0 if side > 0 else max(0, own)
+        last = width if side < 0 else min(width, own + 1)
+        for column in range(first, last):  # the diagonal, and the other side of it
+            scores[column] = -np.inf
+        _count_worst(scores, width, worst, 1.0 if side else 0.5)
+        for hit in range(sift(sieve, top + row, left, width)):
+            column = sieve.passed[hit]
+            link(sieve.forest, samples[top + row], samples[left + column], scores[column])
+
+
+@compiled_in_place
+def _count_worst(scores: Reals, width: int, worst: Worst, pairs_in_entry: float) -> None:
+    lowest, known = np.finfo(scores.dtype).min, worst.score[0]
+    any_reaches = False
+    for column in range(np.uint64(width)):
+        any_reaches |= (scores[column] <= known) & (scores[column] >= lowest)
+    if not any_reaches:
+        return
+    while True:
+        equal, below = 0, 0
+        for column in range(np.uint64(width)):
+            equal += scores[column] == known
+            below += (scores[column] < known) & (scores[column] >= lowest)
+        if not below:
+            break
+        for column in range(np.uint64(width)):
+            if lowest <= scores[column] < known:
+                known = scores[column]
+        worst.score[0], worst.pairs[0] = known, 0
+    worst.pairs[0] += equal * pairs_in_entry
+
+
+@compiled_in_place
+def mark_constant_rows(lists: Neighbors, marks: NDArray[np.bool_]) -> None:
+    """Of the marked rows, whose lists are full and all tied, keep those that tie with every sample.
+
+    Such a row lists the samples with the highest hashes of all.
+    """
+    for row in range(len(marks)):
+        if marks[row]:
+            least_hash, listed = last_hash(lists.indices, row, row), lists.indices.shape[1]
+            for other in range(len(marks)):
+                listed -= other != row and pair_hash(row, other) >= least_hash
+                if listed < 0:
+                    marks[row] = False
+                    break

@@ -7,7 +7,7 @@ import numpy as np
 
 from mkcf.core.graph.csr import cut_and_modularity
 from mkcf.core.graph.fusion import affinity_within
-from mkcf.core.kernels.sparse import SparseKernel
+from mkcf.core.kernels import SparseKernel
 from mkcf.types import Floats, Labels
 
 RUNNERS_UP = 3

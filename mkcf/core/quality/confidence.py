@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from mkcf.core.graph.fusion import affinity_within
-from mkcf.core.kernels.sparse import SparseKernel
+from mkcf.core.kernels import SparseKernel
 
 STEPS = 2
 

@@ -10,8 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mkcf.core.kernels.product import multiply_rows
-from mkcf.core.kernels.sparse import SparseKernel
+from mkcf.core.kernels import SparseKernel, multiply_rows
 from mkcf.core.parallel import Pool
 from mkcf.spans import length, spans
 from mkcf.types import Floats

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from scipy.sparse import csr_array
 
-from mkcf.core.kernels.sparse import SparseKernel
+from mkcf.core.kernels import SparseKernel
 from mkcf.core.parallel import Pool
 from mkcf.core.solvers.smkcf import Iterate, measure, polar
 from mkcf.core.solvers.sparse_factor import (

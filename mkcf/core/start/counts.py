@@ -14,7 +14,7 @@ from scipy.sparse import csr_array
 
 from mkcf.core.graph.csr import Graph, partition_quality, scale_edges
 from mkcf.core.graph.multilevel import by_modularity, louvain
-from mkcf.core.kernels.sparse import SparseKernel
+from mkcf.core.kernels import SparseKernel
 from mkcf.core.quality.choose_k import WORTH_NAMING, Quality
 from mkcf.core.quality.metrics import adjusted_rand_index
 from mkcf.core.start.tuning import TUNING

@@ -29,7 +29,7 @@ from mkcf.core.graph.multilevel import (
     find_supernodes,
     holding_resolution,
 )
-from mkcf.core.kernels.sparse import SparseKernel
+from mkcf.core.kernels import SparseKernel
 from mkcf.core.quality.choose_k import Quality, ranked
 from mkcf.core.start import components, small_clusters
 from mkcf.core.start.counts import chance_replication, find_candidates, partition_halves, replicate

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from mkcf.core.graph.csr import Graph, contract, scale_edges
 from mkcf.core.graph.fusion import agreement, fuse
 from mkcf.core.graph.multilevel import coarsen, find_supernodes, louvain
-from mkcf.core.kernels.sparse import SparseKernel
+from mkcf.core.kernels import SparseKernel
 from mkcf.core.start.counts import Candidate, chance_replication, find_candidates
 from mkcf.core.start.tuning import TUNING
 from mkcf.types import Floats, Labels, Mask

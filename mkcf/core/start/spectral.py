@@ -6,8 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from mkcf.core.kernels.product import multiply_rows
-from mkcf.core.kernels.sparse import SparseKernel
+from mkcf.core.kernels import SparseKernel, multiply_rows
 from mkcf.core.kmeans import kmeans
 from mkcf.core.parallel import Pool
 from mkcf.spans import spans

@@ -18,6 +18,7 @@ from mkcf.types import Arrays
 from mkcf.version import __version__
 
 LOCK = "mkcf-build.lock"  # holds the command that finishes the build
+PART_FORMAT = 2  # Parts of another format are never merged.
 
 
 class Workspace:
@@ -25,7 +26,7 @@ class Workspace:
 
     def __init__(self, root: Path, key: str) -> None:
         self.root = root
-        self.folder = root / f"parts-{__version__}-{key[:16]}"
+        self.folder = root / f"parts-{__version__}.{PART_FORMAT}-{key[:16]}"
         self.staged = root / "store"
 
     def holds_other_builds(self) -> bool:

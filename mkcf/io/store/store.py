@@ -7,13 +7,13 @@ from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from mkcf.catalog import Ranking, Recipe
+from mkcf.catalog import Links, Ranking, Recipe
 from mkcf.errors import InputError
 from mkcf.io.dataset.views import Assembly
 from mkcf.io.ids import Groups, Texts
@@ -27,10 +27,10 @@ from mkcf.io.store.checkpoints import unfinished_command
 from mkcf.io.store.folders import OutputFolder
 from mkcf.presets import PRESETS
 from mkcf.spans import spans
-from mkcf.types import Arrays, Block, Indices
+from mkcf.types import Arrays, Block, Indices, Mask
 
 KIND = "mkcf store"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 ENTRIES = (
     "zarr.json",
     "ids",
@@ -42,6 +42,9 @@ ENTRIES = (
     "kernels",
     "views",
 )
+
+# Some rows of a kernel: an `indptr` that starts at 0, `indices`, `data` and `degree`.
+KernelRows = TypeVar("KernelRows", bound=tuple[NDArray[Any], ...])
 
 
 @dataclass(frozen=True)
@@ -123,6 +126,22 @@ class Store(Archive):
         """Indices, values and the diagonal."""
         names = "indices", "values", "diagonal"
         return tuple(self.read(f"rankings/{ranking}/{name}", rows) for name in names)
+
+    def list_width(self, ranking: int) -> int:
+        """`neighbors`, or more where a sparse input has edges that tie with the last of those."""
+        return int(self.manifest["arrays"][f"rankings/{ranking}/indices"]["shape"][1])
+
+    def links(self, ranking: int, every_pair: bool = False) -> Links | None:
+        """The best spanning forest of the related pairs, from its best edge to its worst.
+
+        With `every_pair` it is that of all the pairs that have a value, which gives single linkage
+        at any threshold. Stores before format 3 have none, nor have rankings by dot product.
+        """
+        prefix = f"rankings/{ranking}/links"
+        if f"{prefix}/values" not in self:
+            return None
+        links = Links(*(self.read(f"{prefix}/{name}") for name in Links._fields))
+        return links if every_pair else links.take(self.read(f"{prefix}/related"))
 
     def pattern_arrays(self, pattern: int) -> tuple[NDArray[Any], ...]:
         return tuple(self.read(f"patterns/{pattern}/{name}") for name in ("indptr", "indices"))
@@ -226,7 +245,7 @@ class StoredMatrices(Mapping[str, csr_array]):
 
 
 class StoreWriter(ArchiveWriter):
-    """Takes each ranking, then the kernels made from it."""
+    """Takes each ranking and its kernels, by blocks of rows."""
 
     def __init__(self, path: Path, assembly: Assembly) -> None:
         super().__init__(path)
@@ -235,7 +254,6 @@ class StoreWriter(ArchiveWriter):
         self.rankings: list[Ranking] = []
         self.kernels: list[StoredKernel] = []
         self._views: list[View] = []
-        self._patterns = 0
         self._digest = hashlib.sha256()
         if assembly.ids is not None:
             self.put_texts("ids", assembly.ids)
@@ -248,25 +266,68 @@ class StoreWriter(ArchiveWriter):
                 self.put(f"{name}/codes", groups.codes)
                 self.put_texts(f"{name}/names", groups.names)
 
-    def add_ranking(self, ranking: Ranking, fitted: Arrays, **arrays: NDArray[Any]) -> None:
-        arrays |= {f"fitted/{name}": array for name, array in fitted.items()}
-        for name, array in arrays.items():
-            self.put(f"rankings/{len(self.rankings)}/{name}", array)
+    def add_links(self, links: Links, related: Mask) -> None:
+        """The spanning forest of the next ranking."""
+        for name, array in (*links._asdict().items(), ("related", related)):
+            self.put(f"rankings/{len(self.rankings)}/links/{name}", array)
+
+    def add_ranking(
+        self, ranking: Ranking, fitted: Arrays, blocks: Iterable[tuple[NDArray[Any], ...]]
+    ) -> None:
+        """Each block is the `indices`, `values` and `diagonal` of some rows."""
+        prefix, names = f"rankings/{len(self.rankings)}", ("indices", "values", "diagonal")
+        digests = [hashlib.sha256() for _ in names]
+        with ExitStack() as stack:
+            appends: list[Callable[[NDArray[Any]], None]] = []
+            for block in blocks:
+                if not appends:
+                    for name, array in zip(names, block, strict=True):
+                        layout = (self.samples, *array.shape[1:]), array.dtype
+                        appends.append(
+                            stack.enter_context(self.appending(f"{prefix}/{name}", *layout))
+                        )
+                for append, digest, array in zip(appends, digests, block, strict=True):
+                    append(array)
+                    digest.update(np.ascontiguousarray(array).data)
+        for digest in digests:
+            self._digest.update(digest.digest())
+        for name, array in fitted.items():
+            self.put(f"{prefix}/fitted/{name}", array)
             self._digest.update(array.data)
         self.rankings.append(ranking)
 
-    def add_pattern(self, indptr: NDArray[np.int64], indices: NDArray[np.int32]) -> None:
-        self.put(f"patterns/{self._patterns}/indptr", indptr)
-        self.put(f"patterns/{self._patterns}/indices", indices)
-        self._patterns += 1
+    def copy_pattern(
+        self, number: int, blocks: Iterable[KernelRows], most_entries: int
+    ) -> Iterator[KernelRows]:
+        """Pass on the blocks of a kernel, and keep where their entries are."""
+        prefix, entries = f"patterns/{number}", 0
+        with (
+            self.appending(f"{prefix}/indptr", (self.samples + 1,), np.int64) as append_indptr,
+            self.appending(f"{prefix}/indices", (most_entries,), np.int32) as append_indices,
+        ):
+            append_indptr(np.zeros(1, np.int64))
+            for block in blocks:
+                indptr, indices = block[:2]
+                append_indptr(entries + indptr[1:])
+                append_indices(indices)
+                entries += len(indices)
+                yield block
 
-    def add_kernel(self, recipe: Recipe, data: NDArray[Any], degree: NDArray[Any]) -> None:
-        """A kernel of the last ranking, with the last pattern."""
-        self.put(f"kernels/{len(self.kernels)}/data", data)
-        self.put(f"kernels/{len(self.kernels)}/degree", degree)
-        recipe = replace(recipe, ranking=len(self.rankings) - 1)
-        isolated = self.sizes[self.rankings[-1].source] - int(np.count_nonzero(degree))
-        self.kernels.append(StoredKernel(recipe, self._patterns - 1, len(data), isolated))
+    def put_kernel(
+        self, number: int, blocks: Iterable[KernelRows], most_entries: int
+    ) -> tuple[int, int]:
+        """Returns how many entries the kernel has, and how many samples have an edge."""
+        prefix, entries, linked = f"kernels/{number}", 0, 0
+        with (
+            self.appending(f"{prefix}/data", (most_entries,), np.float32) as append_data,
+            self.appending(f"{prefix}/degree", (self.samples,), np.float32) as append_degree,
+        ):
+            for _, _, data, degree in blocks:
+                append_data(data)
+                append_degree(degree)
+                entries += len(data)
+                linked += int(np.count_nonzero(degree))
+        return entries, linked
 
     def copy_features(self, source: Source, blocks: Iterable[Block]) -> Iterator[Block]:
         """Pass on the next view's blocks, and keep a copy of each."""

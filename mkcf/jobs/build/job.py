@@ -3,7 +3,7 @@
 import hashlib
 import json
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import asdict, dataclass, replace
 from datetime import UTC, datetime
@@ -25,14 +25,14 @@ from mkcf.jobs.build.parts import Parts, Shares
 from mkcf.jobs.build.plan import BuildPlan, plan_build
 from mkcf.jobs.build.scheduler import DASK_MEMORY, Scheduler
 from mkcf.jobs.build.worker import BuildSpec
-from mkcf.jobs.build.write_kernels import WRITING, among_all, write_ranking
+from mkcf.jobs.build.write_kernels import WRITING, among_all, write_links, write_ranking
 from mkcf.jobs.runtime import Runtime, versions
-from mkcf.jobs.search import features, precomputed
+from mkcf.jobs.search import choice, features, precomputed
 from mkcf.jobs.search.base import Opener, SearchContext
 from mkcf.memory import format_size, peak_memory, release_freed_memory
 from mkcf.options import BuildOptions, ReadOptions, Share, identity
 from mkcf.presets import PRESETS
-from mkcf.progress import Reporter, abridged
+from mkcf.progress import Advance, Reporter, abridged
 
 
 @dataclass(frozen=True)
@@ -58,10 +58,9 @@ def build(request: BuildRequest, runtime: Runtime) -> None:
         require_apart(output, [*request.inputs, *named_files(request.read).values()])
         dataset = stack.enter_context(open_dataset(request.inputs, request.read, runtime.budget))
         dataset.report(reporter)
-        recipe = json.dumps([dataset.fingerprint, identity(request.options)], sort_keys=True)
-        key = hashlib.sha256(recipe.encode()).hexdigest()
+        key = _key(dataset, request.options)
         stack.enter_context(atomic.writing(output, "The same command keeps any finished parts."))
-        if _is_up_to_date(request, key, runtime):
+        if _is_up_to_date(request, dataset, runtime):
             return
         plan = plan_build(dataset, request.options, runtime)
         if request.dry_run:
@@ -76,7 +75,7 @@ def build(request: BuildRequest, runtime: Runtime) -> None:
         workspace = stack.enter_context(
             open_workspace(output, key, request.command, not request.share, waiting)
         )
-        if _is_up_to_date(request, key, runtime):  # it may have become so during the wait
+        if _is_up_to_date(request, dataset, runtime):  # it may have become so during the wait
             return
         if workspace.holds_other_builds():
             reporter.note("Ignoring the parts of an earlier build: the input or an option differs")
@@ -116,64 +115,71 @@ class _Build:
                 openers = self._openers(one, plan.searched[number])
                 for place, opener in enumerate(openers):
                     seconds = plan.seconds[number] / len(openers)
-                    parts = self._search(f"{number}-{place}", number, one, opener, seconds, advance)
-                    self._store(parts, one)
+                    release_freed_memory()
+                    with ScratchFile(self._workspace.root) as scratch:
+                        parts = self._open(f"{number}-{place}", one, opener, scratch)
+                        with closing(parts.search):
+                            self._search(parts, number, opener, seconds, advance)
+                        for layer in range(parts.search.layers):
+                            self._store(parts, layer, one)
+                    del parts
 
     def _openers(self, one: Input, searched: bool) -> list[Opener]:
         if one.role != "features":
-            return precomputed.openers(one, self._options, self._runtime.reporter)
+            return [partial(precomputed.PrecomputedSearch, options=self._options)]
         if not (searched or self._writer):
             return []
         room = self._plan.room - WRITING
         embedding = features.fit_view(one, self._options, self._runtime, room, self._writer)
-        return features.openers(embedding, self._options) if searched else []
+        return choice.openers(embedding, self._options) if searched else []
+
+    def _open(self, name: str, one: Input, opener: Opener, scratch: ScratchFile) -> Parts:
+        plan, pool, reporter = self._plan, self._runtime.pool, self._runtime.reporter
+        agree = partial(self._workspace.agree_on, f"{name}-index")
+        keep = self._writer.add_points if self._writer and self._options.features else None
+        context = SearchContext(plan.width, plan.room, pool, scratch, agree, reporter, keep)
+        return Parts(name, opener(one, context), self._workspace, self._dataset.watch)
 
     def _search(
-        self,
-        name: str,
-        number: int,
-        one: Input,
-        opener: Opener,
-        seconds: float,
-        advance: Callable[[float], None],
-    ) -> Parts:
-        plan, pool, reporter = self._plan, self._runtime.pool, self._runtime.reporter
-        release_freed_memory()
-        with ScratchFile(self._workspace.root) as scratch:
-            agree = partial(self._workspace.agree_on, f"{name}-index")
-            keep = self._writer.add_points if self._writer and self._options.features else None
-            context = SearchContext(plan.width, plan.room, pool, scratch, agree, reporter, keep)
-            with closing(opener(one, context)) as search:
-                parts = Parts(name, search, self._workspace, self._dataset.watch)
-                rate = seconds / sum(search.work)
-                shares = self._shares.deal([work * rate for work in search.work])
-                mine = [part for part, share in enumerate(shares) if share == self._share.number]
-                missing = parts.missing(mine)
-                if done := len(mine) - len(missing):
-                    reporter.note(f"{one.source.origin}: {done} of {len(mine)} parts were done")
-                advance(seconds - rate * sum(search.work[part] for part in missing))
-                if self._scheduler:
-                    self._scheduler.run(parts, missing, number, opener, lambda w: advance(rate * w))
-                else:
-                    parts.run(missing, pool, lambda work: advance(rate * work))
-        return parts
+        self, parts: Parts, number: int, opener: Opener, seconds: float, advance: Advance
+    ) -> None:
+        work, origin = parts.search.work, self._dataset.inputs[number].source.origin
+        rate = seconds / sum(work)
+        shares = self._shares.deal([amount * rate for amount in work])
+        mine = [part for part, share in enumerate(shares) if share == self._share.number]
+        missing = parts.missing(mine)
+        if len(missing) < len(mine):
+            done = len(mine) - len(missing)
+            self._runtime.reporter.note(f"{origin}: {done} of {len(mine)} parts were done")
+        advance(seconds - rate * sum(work[part] for part in missing))
 
-    def _store(self, parts: Parts, one: Input) -> None:
+        def tick(amount: float) -> None:
+            advance(rate * amount)
+
+        if self._scheduler:
+            self._scheduler.run(parts, missing, number, opener, tick)
+        else:
+            parts.run(missing, self._runtime.pool, tick)
+
+    def _store(self, parts: Parts, layer: int, one: Input) -> None:
         if not self._writer:
             return
-        search, plan, pool = parts.search, self._plan, self._runtime.pool
-        for layer in range(len(search.rankings)):
-            release_freed_memory()
-            lists = parts.merge(layer, one.source.shape[-2], plan.width)
-            ranking, lists = search.finish(layer, lists)
-            if one.members is not None:
-                lists = among_all(lists, one.members, self._dataset.samples)
-            fitted = search.fitted(layer)
-            write_ranking(self._writer, ranking, lists, fitted, self._preset, pool, plan.room)
-            del lists
+        release_freed_memory()
+        outcome = parts.search.finish(layer, partial(parts.finished, layer))
+        if one.members is not None:
+            outcome = among_all(outcome, one.members)
+        outcome = write_links(self._writer, outcome)
+        release_freed_memory()
+        plan, pool = self._plan, self._runtime.pool
+        write_ranking(self._writer, outcome, self._preset, plan.width, pool, plan.room)
 
 
-def _is_up_to_date(request: BuildRequest, key: str, runtime: Runtime) -> bool:
+def _key(dataset: Dataset, options: BuildOptions) -> str:
+    recipe = json.dumps([dataset.fingerprint, identity(options)], sort_keys=True)
+    return hashlib.sha256(recipe.encode()).hexdigest()
+
+
+def _is_up_to_date(request: BuildRequest, dataset: Dataset, runtime: Runtime) -> bool:
     """Raises if the output holds something else that may not be replaced."""
     output = request.output
     if request.share or request.dry_run:
@@ -182,12 +188,17 @@ def _is_up_to_date(request: BuildRequest, key: str, runtime: Runtime) -> bool:
         store_folder(output).prepare()
     if request.force or not is_archive(output, store.KIND):
         return False
-    existing = Store(output)
-    if existing.key != key:
+    existing, options = Store(output), request.options
+    is_old = existing.format_version < store.FORMAT_VERSION
+    if is_old and options.search == "auto":  # The default was "exact".
+        options = replace(options, search="exact")
+    if existing.key != _key(dataset, options):
         raise InputError(
             f"{output} was built from another input, or with other options. "
             "Add --force to replace it, or choose another place with -o."
         )
+    if is_old:
+        return False
     existing.verify()
     runtime.reporter.note(f"{output} is up to date")
     return True
@@ -208,10 +219,16 @@ def _summarize(writer: StoreWriter, output: Path, seconds: float, reporter: Repo
     for number, ranking in enumerate(writer.rankings):
         counts = (kernel.isolated for kernel in writer.kernels if kernel.recipe.ranking == number)
         members = writer.sizes[ranking.source]
-        if isolated := max(counts, default=0):
+        isolated = max(counts, default=0)
+        if isolated and ranking.measure != "sqeuclidean":
             reporter.warn(
                 f"{ranking.source}: {isolated} of {members} samples are left without an "
-                "edge, as none of their neighbours has a positive value."
+                "edge, as no value relates them to another."
+            )
+        if ranking.unrelated is not None:
+            reporter.note(
+                f"{ranking.source}: most pairs have the worst value, {ranking.unrelated:g}, "
+                "so that is taken to mean unrelated"
             )
         if ranking.recall is not None:
             reporter.note(

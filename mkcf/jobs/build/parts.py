@@ -11,13 +11,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mkcf.core.neighbors.lists import Found, Neighbors
+from mkcf.core.neighbors.lists import Found
 from mkcf.core.parallel import Pool
 from mkcf.io.dataset.watch import Watch
 from mkcf.io.store.checkpoints import Workspace, write_arrays
-from mkcf.jobs.search.base import Search, Tick
+from mkcf.jobs.search.base import Kind, Search, Tick
+from mkcf.jobs.search.on_disk import joined
 
-BATCH_ENTRIES = 2**15  # small finds are written together
+LEAST_ENTRIES = 2**15  # small finds are written together
 
 
 class Shares:
@@ -70,31 +71,22 @@ class Parts:
 
         pool.run(run_one, parts, self.search.threads)
 
-    def merge(self, layer: int, samples: int, width: int) -> Neighbors:
-        lists = Neighbors.empty(samples, width, self.search.dtype)
+    def finished(self, layer: int, kind: type[Kind]) -> Iterator[Kind]:
+        """All that the parts found of one kind, for one layer."""
         for part in range(len(self.search.work)):
-            arrays = (array for _, array in self.workspace.load(self.file(part), f"{layer}/"))
-            for found in zip(arrays, arrays, arrays, strict=True):
-                lists.merge(Found(*found))
-        return lists
+            members = self.workspace.load(self.file(part), f"{layer}/{kind.__name__}/")
+            arrays = (array for _, array in members)
+            yield from map(kind, *[arrays] * len(kind._fields))
 
 
 def write_part(path: Path, search: Search, part: int, tick: Tick) -> None:
     def members() -> Iterator[tuple[str, NDArray[Any]]]:
         numbers = count()
-        for layer, finds in groupby(search.run(part, tick), lambda find: find[0]):
-            for batch in _batches(found for _, found in finds):
-                yield from ((f"{layer}/{next(numbers)}", array) for array in batch)
+        finds = search.run(part, tick)
+        for (layer, kind), alike in groupby(finds, lambda find: (find[0], type(find[1]))):
+            pieces: Iterator[Any] = (piece for _, piece in alike)
+            for piece in joined(pieces, LEAST_ENTRIES) if kind is Found else pieces:
+                for array in piece:
+                    yield f"{layer}/{kind.__name__}/{next(numbers)}", array
 
     write_arrays(path, members())
-
-
-def _batches(finds: Iterable[Found]) -> Iterator[Found]:
-    batch, entries = [], 0
-    for found in finds:
-        batch.append(found)
-        if (entries := entries + len(found.rows)) >= BATCH_ENTRIES:
-            yield Found.join(batch)
-            batch, entries = [], 0
-    if batch:
-        yield Found.join(batch)

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from itertools import compress
 from operator import not_
 
-from mkcf.core.neighbors.precomputed import score_dtype
 from mkcf.errors import InputError
 from mkcf.io.dataset.assembler import Dataset
 from mkcf.io.sources.protocol import Input
 from mkcf.jobs.build import write_kernels
 from mkcf.jobs.runtime import Runtime
-from mkcf.jobs.search import features, precomputed
+from mkcf.jobs.search import choice, features, precomputed
+from mkcf.jobs.search.exact import SEARCHING_BYTES
 from mkcf.memory import format_size
 from mkcf.options import BuildOptions
 from mkcf.presets import PRESETS
@@ -99,17 +99,14 @@ def _advise(
 def _least_memory(
     one: Input, searched: bool, samples: int, width: int, options: BuildOptions
 ) -> int:
-    source = one.source
+    writing = write_kernels.least_memory(samples)
     if one.role != "features":
-        writing_lists = write_kernels.least_memory(samples, width, score_dtype(source.dtype))
-        return max(precomputed.least_memory(one, width, options), writing_lists)
-    stages = [features.fitting_memory(one) + write_kernels.WRITING]
-    if searched:
-        stages += (
-            features.least_memory(one, width, options),
-            write_kernels.least_memory(samples, width, "float32"),
-        )
-    return max(stages)
+        writing += precomputed.held_memory(one, width, options)
+        return max(precomputed.least_memory(one, width, options), writing)
+    fitting = features.fitting_memory(one) + write_kernels.WRITING
+    if not searched:
+        return fitting
+    return max(fitting, choice.least_memory(one, options), writing + SEARCHING_BYTES * samples)
 
 
 def _size(one: Input) -> int:
@@ -122,4 +119,4 @@ def _seconds(one: Input, searched: bool, options: BuildOptions) -> float:
     source, reading = one.source, _size(one) / BYTES_PER_SECOND
     if one.role != "features" or not searched:
         return reading
-    return 2 * reading + features.seconds(source, options)
+    return 2 * reading + choice.seconds(source, options)

@@ -1,76 +1,102 @@
 """The last step of a build: one ranking's lists, and the kernels made from them, into the store."""
 
-from collections.abc import Iterator
-from itertools import groupby
+from contextlib import ExitStack
+from dataclasses import replace
 
 import numpy as np
-from numpy.typing import DTypeLike
 
-from mkcf.catalog import Ranking, Recipe
-from mkcf.core.kernels.sparse import (
-    Pattern,
-    SparseKernel,
-    kernel_memory,
-    most_entries,
-    symmetric_pattern,
-)
-from mkcf.core.kernels.weighting import choose_recipes, make_kernel
-from mkcf.core.neighbors.lists import NONE, Neighbors, lists_memory
+from mkcf.catalog import Links, Recipe
+from mkcf.core.kernels import choose_recipes, most_entries
+from mkcf.core.neighbors.lists import NONE, Neighbors
 from mkcf.core.parallel import Pool
-from mkcf.io.store.store import StoreWriter
+from mkcf.io.scratch import ScratchFile
+from mkcf.io.store.store import StoredKernel, StoreWriter
+from mkcf.jobs.search.base import Outcome
+from mkcf.jobs.search.on_disk import (
+    ENTRY_BYTES,
+    LEAST_ENTRIES,
+    block_entries,
+    even_blocks,
+    kernel_blocks,
+)
 from mkcf.memory import MIB
 from mkcf.presets import Preset
-from mkcf.types import Arrays, Indices
+from mkcf.types import Indices
 
-WRITING = 10 * MIB  # chunks being compressed, and a block of weights
-
-
-def least_memory(samples: int, width: int, dtype: DTypeLike) -> int:
-    return lists_memory(samples, width, dtype) + _thread_memory(samples, width)
+WRITING = 10 * MIB  # chunks being filled and compressed
+SAMPLE_BYTES = 8  # on each thread: the degrees of a kernel
+HUB_BYTES = 32  # for each sample that lists one hub, as a block cannot be less than a row
 
 
-def among_all(lists: Neighbors, members: Indices, samples: int) -> Neighbors:
-    """The lists of a view's members, renumbered among all samples. The others' lists are empty."""
-    whole = Neighbors.empty(samples, lists.indices.shape[1], lists.scores.dtype)
-    whole.scores[members], whole.diagonal[members] = lists.scores, lists.diagonal
-    for rank, neighbors in enumerate(lists.indices.T):
-        whole.indices[members, rank] = np.where(neighbors == NONE, NONE, members[neighbors])
-    return whole
+def least_memory(samples: int) -> int:
+    return HUB_BYTES * samples + _thread_memory(samples)
+
+
+def _thread_memory(samples: int) -> int:
+    return SAMPLE_BYTES * samples + ENTRY_BYTES * LEAST_ENTRIES + WRITING
+
+
+def among_all(outcome: Outcome, members: Indices) -> Outcome:
+    """What was found among a view's members, renumbered. The other samples' lists are empty."""
+
+    def read(rows: slice) -> Neighbors:
+        present = slice(*np.searchsorted(members, [rows.start, rows.stop]).tolist())
+        own, places = outcome.read(present), members[present] - rows.start
+        lists = Neighbors.empty(rows.stop - rows.start, own.indices.shape[1], own.scores.dtype)
+        lists.indices[places] = np.where(own.indices == NONE, NONE, members[own.indices])
+        lists.scores[places] = own.scores
+        lists.diagonal[places] = own.diagonal
+        return lists
+
+    links = outcome.links
+    if links is not None:
+        links = Links(members[links.first], members[links.second], links.values)
+    return replace(outcome, read=read, links=links)
+
+
+def write_links(writer: StoreWriter, outcome: Outcome) -> Outcome:
+    """Returns the outcome without its links, which frees their memory."""
+    links, related = outcome.links, outcome.related
+    if links is not None:
+        values = links.values if outcome.ranking.sign > 0 else 0 - links.values  # never -0
+        related = np.ones(len(values), bool) if related is None else related
+        writer.add_links(links._replace(values=values), related)
+    return replace(outcome, links=None, related=None)
 
 
 def write_ranking(
-    writer: StoreWriter,
-    ranking: Ranking,
-    lists: Neighbors,
-    fitted: Arrays,
-    preset: Preset,
-    pool: Pool,
-    room: int,
+    writer: StoreWriter, outcome: Outcome, preset: Preset, width: int, pool: Pool, room: int
 ) -> None:
-    indices, values, diagonal = lists.switch_sign(ranking.sign)
-    writer.add_ranking(ranking, fitted, indices=indices, values=values, diagonal=diagonal)
-    lists.switch_sign(ranking.sign)
-    samples, width = indices.shape
+    samples, ranking = writer.samples, outcome.ranking
+    room -= outcome.held + HUB_BYTES * samples
+    threads = max(1, min(pool.threads, room // _thread_memory(samples)))
+    entries = block_entries(room // threads - SAMPLE_BYTES * samples - WRITING)
+    blocks = even_blocks(outcome.read, samples, entries)
+    number = len(writer.rankings)
+    recipes = [replace(r, ranking=number) for r in choose_recipes([ranking], preset, width)]
+    first_kernel = len(writer.kernels)
+    first_pattern = 1 + max((kernel.pattern for kernel in writer.kernels), default=-1)
+    widths = [recipe.width for recipe in recipes]  # Kernels of one width share a pattern.
+    list_width = outcome.read(blocks[0]).indices.shape[1]
+    stored: dict[Recipe, StoredKernel] = {}
 
-    def orders() -> Iterator[tuple[Recipe, Pattern, bool]]:
-        """Each recipe with its pattern, and whether it is the first to use that."""
-        for size, alike in groupby(choose_recipes([ranking], preset, width), lambda r: r.width):
-            pattern = symmetric_pattern(indices, size)
-            yield from ((recipe, pattern, not place) for place, recipe in enumerate(alike))
-            del pattern
+    def write_lists() -> None:
+        lists = (outcome.read(rows).with_sign(ranking.sign) for rows in blocks)
+        writer.add_ranking(ranking, outcome.fitted, lists)
 
-    def make(order: tuple[Recipe, Pattern, bool]) -> tuple[Recipe, SparseKernel, bool]:
-        recipe, pattern, first = order
-        return recipe, make_kernel(recipe, ranking, lists, pattern), first
+    def write_kernel(place: int) -> None:
+        recipe = recipes[place]
+        pattern = first_pattern + sorted(set(widths)).index(recipe.width)
+        most = most_entries(samples, list_width)
+        with ExitStack() as stack:
+            scratch = stack.enter_context(ScratchFile(writer.path))
+            pieces = kernel_blocks(recipe, ranking, outcome.read, blocks, scratch)
+            if widths.index(recipe.width) == place:
+                pieces = writer.copy_pattern(pattern, pieces, most)
+            count, linked = writer.put_kernel(first_kernel + place, pieces, most)
+        stored[recipe] = StoredKernel(recipe, pattern, count, writer.sizes[ranking.source] - linked)
 
-    spare = max(0, room - least_memory(samples, width, values.dtype))
-    threads = min(pool.threads, 1 + spare // _thread_memory(samples, width))
-    for recipe, kernel, first in pool.map(make, orders(), threads):
-        if first:
-            writer.add_pattern(kernel.indptr, kernel.indices)
-        writer.add_kernel(recipe, kernel.data, kernel.degree)
-        del kernel
-
-
-def _thread_memory(samples: int, width: int) -> int:
-    return kernel_memory(samples, most_entries(samples, width)) + 32 * samples + WRITING
+    # The widest kernels take longest, so they go first.
+    tasks = [*reversed(range(len(recipes))), None]
+    pool.run(lambda place: write_lists() if place is None else write_kernel(place), tasks, threads)
+    writer.kernels += [stored[recipe] for recipe in recipes]

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from mkcf.core.graph.fusion import fused_affinity, fusion_memory, row_limit
-from mkcf.core.kernels.sparse import kernel_memory
+from mkcf.core.kernels import kernel_memory
 from mkcf.core.kmeans import fill_empty_clusters
 from mkcf.core.neighbors.lists import lists_memory
 from mkcf.core.quality.confidence import confidence

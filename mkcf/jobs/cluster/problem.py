@@ -12,7 +12,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from mkcf.core.kernels.sparse import SparseKernel
+from mkcf.core.kernels import SparseKernel
 from mkcf.core.start.ensemble import Start
 from mkcf.io.scratch import ScratchFile
 from mkcf.io.store.store import Store

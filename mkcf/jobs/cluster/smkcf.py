@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mkcf.core.kernels.sparse import SparseKernel
+from mkcf.core.kernels import SparseKernel
 from mkcf.core.kmeans import fill_empty_clusters
 from mkcf.core.quality.confidence import confidence
 from mkcf.core.solvers import smkcf, sparse_smkcf

@@ -7,7 +7,7 @@ from scipy.io import mmwrite
 from scipy.sparse import csr_array, save_npz
 from threadpoolctl import threadpool_limits
 
-from mkcf.core.kernels.sparse import kernel_memory
+from mkcf.core.kernels import kernel_memory
 from mkcf.io.ids import escape
 from mkcf.io.store.folders import OutputFolder
 from mkcf.io.store.store import Store, StoredMatrices

@@ -14,14 +14,8 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from mkcf.core.neighbors.kernel_scale import KernelScaling
-from mkcf.core.neighbors.lists import NONE, Found, Neighbors, lists_memory
-from mkcf.core.neighbors.precomputed import (
-    STRIP_ENTRIES,
-    Scoring,
-    merge_nearest,
-    scan_tile,
-    score_dtype,
-)
+from mkcf.core.neighbors.lists import Found, Neighbors, lists_memory
+from mkcf.core.neighbors.precomputed import STRIP_ENTRIES, Scoring, scan_tile, score_dtype
 from mkcf.errors import InputError
 from mkcf.io.dataset.assembler import Assembler, Dataset
 from mkcf.io.dataset.opening import opening
@@ -137,7 +131,7 @@ def in_block(new: Input, store: Store, number: int, context: SearchContext) -> I
     source, ranking = new.source, store.rankings[number]
     old, dtype = source.shape[-1], score_dtype(source.dtype)
     samples = np.arange(old, dtype=np.int32)
-    scoring = Scoring(dtype.type(ranking.sign), new.skips_missing, samples, False)
+    scoring = Scoring(dtype.type(ranking.sign), new.skips_missing, samples)
     scale = (
         KernelScaling(**store.ranking_fitted(number)) if ranking.kernel_scale != "none" else None
     )
@@ -182,14 +176,12 @@ def _scan_sparse(
     scale: KernelScaling | None,
     lists: Neighbors,
 ) -> None:
-    entries, height = rows.tocoo(), rows.shape[0]
+    entries = rows.tocoo()
     found = Found(top + entries.row.astype(np.int32), entries.col.astype(np.int32), entries.data)
     places, columns, scores = require_valid(scoring, origin, found)
     if scale:
         scores = (scores * scale.factors[columns]).astype(scores.dtype)
-    # Numbered past the rows, no column is taken for a row's own.
-    merge_nearest(lists, Found(places - top, columns + height, scores))
-    lists.indices[lists.indices != NONE] -= height
+    lists.merge_new(Found(places - top, columns, scores))
 
 
 def _with_unit_length(lists: Neighbors) -> Neighbors:

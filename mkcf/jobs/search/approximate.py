@@ -1,14 +1,13 @@
 """Approximate neighbours among features: only samples in nearby cells are compared."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
 
-from mkcf.catalog import Ranking
-from mkcf.core.features.embedding import Embedding
+from mkcf.catalog import Links, Ranking
 from mkcf.core.kmeans import nearest_center
+from mkcf.core.neighbors.forest import Forest, Sieve, best_first
 from mkcf.core.neighbors.ivf import (
     Cells,
     block_rows,
@@ -17,15 +16,15 @@ from mkcf.core.neighbors.ivf import (
     margins,
     place_centers,
 )
-from mkcf.core.neighbors.lists import Found, Neighbors, lists_memory
-from mkcf.core.neighbors.pairwise import GATHERED_ENTRIES, Panel, compare
+from mkcf.core.neighbors.lists import Neighbors
+from mkcf.core.neighbors.pairwise import GATHERED_ENTRIES, Linking, Panel, compare
 from mkcf.core.neighbors.sketch import WIDTHS, Sketcher
 from mkcf.core.parallel import Pool
 from mkcf.io.scratch import ScratchRows
-from mkcf.io.sources.protocol import Input, Source
-from mkcf.jobs.search.base import Search, SearchContext, Tick
-from mkcf.jobs.search.exact import ExactSearch, FeatureSearch
-from mkcf.jobs.search.points import SMALL_BLOCK, Known, Queries, comparing_memory
+from mkcf.io.sources.protocol import Source
+from mkcf.jobs.search.base import Finds, Finished, Outcome, SearchContext, Tick
+from mkcf.jobs.search.exact import FINISHING_BYTES, FeatureSearch, outer_memory
+from mkcf.jobs.search.points import SMALL_BLOCK, Known, Queries, ScratchPoints, comparing_memory
 from mkcf.jobs.search.sketching import COLUMNS, fit_sketcher, sketching_memory, speedup
 from mkcf.memory import MIB
 from mkcf.spans import length, round_up, spans
@@ -42,23 +41,17 @@ TRAINING_ROWS = 24  # for each cell
 # Each panel reads most cells, so a large one is faster.
 LEAST_PANEL_BYTES, MOST_PANEL_BYTES = 4 * MIB, 96 * MIB
 PIECE_BYTES = 2 * MIB
+# Groups that the lists leave apart are linked through one sample of each, and so many random ones.
+BRIDGES, BRIDGING_ENTRIES = 2048, 2**18
 
 
-def open_approximate(features: Input, context: SearchContext, embedding: Embedding) -> Search:
-    if features.source.shape[-2] >= max(LEAST_SAMPLES, 10 * context.width):
-        return ApproximateSearch(features, context, embedding)
-    context.reporter.note(f"{features.source.origin} is small, so it is searched exactly")
-    search = ExactSearch(features, context, embedding, dot=False)
-    search.rankings = (replace(search.rankings[0], recall=1.0),)
-    return search
-
-
-def least_memory(source: Source, width: int) -> int:
-    samples, features = source.shape[-2:]
+def least_memory(source: Source) -> int:
     centers_being_moved, kmeans_blocks = 5, 8 * MIB
     training = (TRAINING_ROWS + centers_being_moved) * _center_memory(source) + kmeans_blocks
-    searching = lists_memory(samples, width) + _thread_memory(source) + LEAST_PANEL_BYTES
-    return _shared_memory(source) + max(sketching_memory(features + 1), training, searching)
+    searching = _thread_memory(source) + LEAST_PANEL_BYTES
+    indexing = max(sketching_memory(source.shape[-1] + 1), training, searching)
+    bridging = FINISHING_BYTES * source.shape[-2] + searching
+    return max(_shared_memory(source) + indexing, bridging, outer_memory(source))
 
 
 class ApproximateSearch(FeatureSearch):
@@ -67,10 +60,10 @@ class ApproximateSearch(FeatureSearch):
     In the first, its samples meet the others of their own cell. In the second they go visiting.
     """
 
-    def __init__(self, features: Input, context: SearchContext, embedding: Embedding) -> None:
-        super().__init__(features, context, embedding, dot=False)
-        points, source, width = self._points, features.source, context.width
-        room = self._context.room - _shared_memory(source) - lists_memory(self._samples, width)
+    def __init__(self, points: ScratchPoints, context: SearchContext, ranking: Ranking) -> None:
+        super().__init__(points, context, ranking)
+        source, width = points.source, context.width
+        room = context.room - _shared_memory(source)
         fixed = _thread_memory(source)
         self.threads = max(1, min(context.pool.threads, room // (fixed + LEAST_PANEL_BYTES)))
         self._panel_bytes = min(MOST_PANEL_BYTES, room // self.threads - fixed)
@@ -83,7 +76,7 @@ class ApproximateSearch(FeatureSearch):
             self._cells = Cells(index["centers"], sizes, float(index["reach"]), index["links"])
             by_cell = np.argsort(index["homes"], kind="stable").astype(np.int32)
             points.rearrange(by_cell, self._panel_bytes)
-        self._known, self._ends = Known(self._samples, width), np.cumsum(sizes)
+        self._known, self._ends = Known(points, context, dot=False), np.cumsum(sizes)
         self._pieces = [
             (cell, piece)
             for cell, ends in enumerate(pairwise([0, *self._ends.tolist()]))
@@ -95,7 +88,7 @@ class ApproximateSearch(FeatureSearch):
         rows = [float(length(band)) for band in self._bands]
         self.work = rows + [count * float(index["visits"]) for count in rows]
 
-    def run(self, part: int, tick: Tick) -> Iterator[tuple[int, Found]]:
+    def run(self, part: int, tick: Tick) -> Finds:
         visiting, number = divmod(part, len(self._bands))
         band = self._bands[number]
         if visiting:
@@ -105,19 +98,52 @@ class ApproximateSearch(FeatureSearch):
         for piece in (piece for _, piece in self._pieces if band.start <= piece.start < band.stop):
             panel = self._panel(piece)
             compare(panel, panel)
-            yield 0, self._known.learn(panel)
+            yield 0, self._known.learn(piece, panel)
             tick(length(piece))
 
-    def finish(self, layer: int, lists: Neighbors) -> tuple[Ranking, Neighbors]:
-        """A neighbour counts as right if it is as near as the last of the exact list."""
-        right = lists.scores[self.index["queries"]] >= self.index["floors"][:, None]
-        ranking, lists = super().finish(layer, lists)
-        if (recall := float(right.mean())) < RECALL:
+    def finish(self, layer: int, finished: Finished) -> Outcome:
+        self._forest, self._right = Forest.empty(self._samples, np.float32), 0
+        outcome = super().finish(layer, finished)
+        recall = self._right / (len(self.index["queries"]) * self._context.width)
+        if recall < RECALL:
             self._context.reporter.warn(
-                f"{ranking.source}: the recall is only {recall:.3f}, as the data has too little "
-                "structure for a faster search. --search exact finds every neighbour."
+                f"{self._ranking.source}: the recall is only {recall:.3f}, as the data has too "
+                "little structure for a faster search. --search exact finds every neighbour."
             )
-        return replace(ranking, recall=recall), lists
+        return replace(outcome, ranking=replace(self._ranking, recall=recall))
+
+    def _take_note(self, rows: slice, lists: Neighbors) -> None:
+        """A query's neighbour counts as right if it is as near as the last of the exact list."""
+        queries, floors = self.index["queries"], self.index["floors"]
+        is_here = (rows.start <= queries) & (queries < rows.stop)
+        scores = lists.scores[queries[is_here] - rows.start]
+        self._right += int(np.count_nonzero(scores >= floors[is_here, None]))
+        self._forest.add(Links(*lists.found(np.arange(rows.start, rows.stop, dtype=np.int32))))
+
+    def _links(self, finished: Finished) -> Links:
+        """The forest of the lists, and of some pairs between the groups that they leave apart."""
+        points, forest = self._points, self._forest
+        del self._forest
+        strays = np.flatnonzero(forest.is_root()[points.samples]).astype(np.int32)
+        if len(strays) > 1:
+            count = int(np.clip(BRIDGING_ENTRIES * len(points) // points.rows.entries, 1, BRIDGES))
+            shared = points.draw(count, seed=4)
+            for span in spans(len(strays), count):
+                forest.add(self._bridges(np.union1d(strays[span], shared)))
+        forest.add(points.crowds.surplus(self._context.width))
+        links = forest.links()
+        del forest
+        return best_first(links)
+
+    def _bridges(self, rows: Indices) -> Links:
+        """The exact forest of a few rows."""
+        numbers = np.arange(len(rows), dtype=np.int32)
+        sieve = Sieve.empty(numbers, len(rows), np.float32)
+        panel = Panel.closed(numbers, self._points.rows.take(rows))
+        compare(panel, panel, linking=Linking(sieve, 0, 0))
+        first, second, scores = sieve.forest.links()
+        samples = self._points.samples[rows]
+        return Links(samples[first], samples[second], scores)
 
     @property
     def _places(self) -> ScratchRows:
@@ -126,14 +152,13 @@ class ApproximateSearch(FeatureSearch):
 
     def _panel(self, rows: slice) -> Panel:
         """Samples in nearby cells are often too close for the bound of their sketches to pay."""
-        sketches = np.asarray(self._places[rows]) if self.index["bounded"] else None
-        return self._known.panel(self._points.samples[rows], self._points.rows[rows], sketches)
+        return self._known.panel(rows, is_sketched=bool(self.index["bounded"]))
 
     def _panels(self, rows: slice, size: int) -> list[slice]:
         visit_bits = 2 * len(self._ends)  # one for each cell, and their copy
         return self._points.panels(rows, self._context.width, size, visit_bits // 8)
 
-    def _visit(self, rows: slice, tick: Tick) -> Iterator[tuple[int, Found]]:
+    def _visit(self, rows: slice, tick: Tick) -> Finds:
         index, width, step = self.index, self._context.width, block_rows(len(self._ends))
         # Whole blocks, wherever the panel ends, so that rounding picks the same visits.
         first, last = rows.start // step * step, min(round_up(rows.stop, step), len(self._points))
@@ -145,9 +170,9 @@ class ApproximateSearch(FeatureSearch):
             if len(guests := np.flatnonzero(bits.view(np.bool_))):
                 hosts = self._panel(piece)
                 compare(panel, hosts, guests)
-                yield 0, self._known.learn(hosts)
+                yield 0, self._known.learn(piece, hosts)
             tick(length(rows) * float(index["visits"]) / len(self._pieces))
-        yield 0, self._known.learn(panel)
+        yield 0, self._known.learn(rows, panel)
 
     def _with_homes(self, rows: slice) -> tuple[Singles, Indices]:
         homes = np.searchsorted(self._ends, np.arange(rows.start, rows.stop), "right")

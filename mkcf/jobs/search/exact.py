@@ -2,33 +2,47 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import replace
-from itertools import combinations
+from itertools import chain, combinations
 
 import numpy as np
 
-from mkcf.catalog import Ranking
-from mkcf.core.features.embedding import Embedding
-from mkcf.core.neighbors.lists import Found, Neighbors, lists_memory
-from mkcf.core.neighbors.pairwise import Panel, compare
-from mkcf.io.sources.protocol import Input, Source
-from mkcf.jobs.search.base import Search, SearchContext, Tick
+from mkcf.catalog import Links, Ranking
+from mkcf.core.neighbors.forest import Sieve, best_links, sieve_memory
+from mkcf.core.neighbors.lists import Found, Neighbors
+from mkcf.core.neighbors.pairwise import Linking, compare
+from mkcf.io.sources.protocol import Source
+from mkcf.jobs.search.base import Finds, Finished, Outcome, Search, SearchContext, Tick, Toolbox
+from mkcf.jobs.search.on_disk import (
+    ENTRY_BYTES,
+    LEAST_ENTRIES,
+    ScratchLists,
+    block_entries,
+    merge_by_blocks,
+)
 from mkcf.jobs.search.points import Known, ScratchPoints, comparing_memory, pass_memory
 from mkcf.jobs.search.sketching import sketch_if_it_pays, sketching_memory
-from mkcf.jobs.views import batches_memory
 from mkcf.memory import MIB
 from mkcf.spans import length, round_up, spans
-from mkcf.types import Arrays
 
 PART_OPERATIONS = 3e11  # ten seconds of a modest core
 BLOCKS = 10  # aimed at, which makes 55 parts
 LEAST_BLOCK, MOST_BLOCK = 1024, 2**15
 LEAST_PANEL_BYTES, PANEL_BYTES = 2 * MIB, 16 * MIB
+SEARCHING_BYTES = 16  # for each sample: its row, its floor, and its place in a crowd
+FINISHING_BYTES = 64  # the same, with the forest, and its links being sorted
 
 
-def least_memory(source: Source, width: int) -> int:
-    searching = _shared_memory(source.shape[-2], width) + _thread_memory(source)
-    return max(pass_memory(source), searching + 2 * LEAST_PANEL_BYTES)
+def least_memory(source: Source) -> int:
+    """The least room for an exact search, and for the first and last steps of any."""
+    samples = source.shape[-2]
+    searching = SEARCHING_BYTES * samples + _thread_memory(source) + 2 * LEAST_PANEL_BYTES
+    return max(searching, outer_memory(source))
+
+
+def outer_memory(source: Source) -> int:
+    """The least room for what any search of features does before its parts, and after them."""
+    finishing = FINISHING_BYTES * source.shape[-2] + ENTRY_BYTES * LEAST_ENTRIES
+    return max(pass_memory(source), finishing)
 
 
 class FeatureSearch(Search):
@@ -36,99 +50,104 @@ class FeatureSearch(Search):
 
     _known: Known
 
-    def __init__(
-        self, features: Input, context: SearchContext, embedding: Embedding, dot: bool
-    ) -> None:
-        self._context = replace(context, room=context.room - batches_memory(features))
-        self._unit = embedding.unit
-        self._points = ScratchPoints(features, embedding, self._context)
-        self._samples, self._surplus = features.source.shape[-2], self._points.surplus
-        zero = self._points.zero_rows
-        # Among plain coordinates, a lone row at the origin is a point like any other.
-        if len(zero) == 1 and not (embedding.unit_rows or embedding.sparse):
-            zero = zero[:0]
-        self._zero_rows = zero if features.members is None else features.members[zero]
-        if not dot:  # a search by dot product is followed by one by distance
-            self._warn_of_degenerate_rows(features.source.origin)
-        self.dtype = np.dtype(np.float32)
-        mean = self._points.mean_sqeuclidean
-        ranking = Ranking(features.names[0], "sqeuclidean", embedding.unit_rows, mean)
-        self.rankings = (Ranking(features.names[0], "dot") if dot else ranking,)
+    def __init__(self, points: ScratchPoints, context: SearchContext, ranking: Ranking) -> None:
+        self._points, self._context, self._ranking = points, context, ranking
+        self._samples = points.source.shape[-2]
 
     def close(self) -> None:
-        del self._known, self._points
+        del self._known
 
-    def finish(self, layer: int, lists: Neighbors) -> tuple[Ranking, Neighbors]:
-        """Back in the features' own units, and in float64 if float32 cannot hold those."""
-        for span in spans(len(self._surplus.samples), 2**12):
-            for array in (lists.indices, lists.scores):
-                array[self._surplus.samples[span]] = array[self._surplus.stand_ins[span]]
-        largest = max(float(lists.scores.max()), -float(lists.scores.min())) * self._unit**2
-        dtype = "float32" if 2.0**-32 < self._unit < 2.0**32 and largest < 1e38 else "float64"
-        scores = lists.scores.astype(dtype, copy=False)
-        scores *= self._unit**2
-        return self.rankings[0], Neighbors(lists.indices, scores, lists.diagonal.astype(dtype))
+    def finish(self, layer: int, finished: Finished) -> Outcome:
+        """Merge the lists, a block at a time, and keep them on disk."""
+        context, points, shape = self._context, self._points, (self._samples, self._context.width)
+        entries = block_entries(context.room - FINISHING_BYTES * self._samples)
+        stored, largest = ScratchLists(context.scratch, *shape, np.float32), 0.0
+        for rows, lists in merge_by_blocks(finished(Found), shape, context.scratch, entries):
+            self._take_note(rows, lists)
+            points.crowds.share_out(lists, rows.start)
+            stored.put(rows, lists)
+            sizes = np.abs(lists.scores)
+            largest = max(largest, float(sizes.max(initial=0, where=sizes < np.inf)))
+        links = self._links(finished)
+        if links is not None:
+            largest = max(largest, -float(links.values.min(initial=0)))
 
-    def fitted(self, layer: int) -> Arrays:
-        return {"zero_rows": self._zero_rows} if len(self._zero_rows) else {}
+        # Back in the features' own units, and in float64 if float32 cannot hold those.
+        factor = points.unit**2
+        fits = 2.0**-64 < factor < 2.0**64 and largest * factor < 1e38
+        dtype = "float32" if fits else "float64"
 
-    def _warn_of_degenerate_rows(self, origin: str) -> None:
-        warn, rows = self._context.reporter.warn, f"of {self._samples:,} rows"
-        if zero := len(self._zero_rows):
-            warn(
-                f"{origin}: {zero:,} {rows} are all zero. If nothing was measured for them, "
-                "leave them out with --keep-samples."
-            )
-        if crowded := self._points.crowded:
-            warn(
-                f"{origin}: {crowded:,} {rows} are identical to {self._context.width} others or "
-                "more, so their only neighbours are their own copies."
-            )
+        def read(rows: slice) -> Neighbors:
+            indices, scores, diagonal = stored.take(rows)
+            scores = scores.astype(dtype, copy=False)
+            scores *= factor
+            return Neighbors(indices, scores, diagonal.astype(dtype))
+
+        if links is not None:
+            links = links._replace(values=links.values.astype(dtype) * factor)
+        return Outcome(self._ranking, read, links, held=SEARCHING_BYTES * self._samples)
+
+    def _take_note(self, rows: slice, lists: Neighbors) -> None:
+        """Sees each block of the merged lists."""
+
+    def _links(self, finished: Finished) -> Links | None:
+        if self._ranking.measure == "dot":
+            return None
+        copies = self._points.crowds.surplus(self._context.width)
+        return best_links(self._samples, np.float32, chain(finished(Links), [copies]))
 
 
 class ExactSearch(FeatureSearch):
-    def __init__(
-        self, features: Input, context: SearchContext, embedding: Embedding, dot: bool
-    ) -> None:
-        # A dot product, unlike a distance, changes with the origin.
-        super().__init__(
-            features, context, replace(embedding, center=None) if dot else embedding, dot
-        )
-        samples = len(self._points)
-        blocks = spans(samples, _block_rows(samples, self._points.rows.entries / samples))
+    def __init__(self, points: ScratchPoints, context: SearchContext, ranking: Ranking) -> None:
+        super().__init__(points, context, ranking)
+        self._dot = ranking.measure == "dot"
+        blocks = spans(len(points), _block_rows(len(points), points.rows.entries / len(points)))
         # Blocks meet themselves first, which gives every sample a floor.
         self._pairs = [*((block, block) for block in blocks), *combinations(blocks, 2)]
         self.work = [_pairs_in(a, b) for a, b in self._pairs]
-        room = self._context.room - _shared_memory(self._samples, context.width)
-        fixed = _thread_memory(features.source)
+        room, fixed = context.room - SEARCHING_BYTES * self._samples, _thread_memory(points.source)
         self.threads = max(1, min(context.pool.threads, room // (fixed + 2 * LEAST_PANEL_BYTES)))
         self._panel_bytes = min(PANEL_BYTES, (room // self.threads - fixed) // 2)
         # The lists are the same with sketches and without, so the budget may decide.
-        if threads := min(self.threads, room // sketching_memory(embedding.dimensions)):
-            sketch_if_it_pays(self._points, context, threads, dot)
-        self._known = Known(self._samples, context.width, dot)
+        sketching_threads = min(self.threads, room // sketching_memory(points.dimensions))
+        if sketching_threads:
+            sketch_if_it_pays(points, context, sketching_threads, self._dot)
+        self._known = Known(points, context, self._dot)
+        self._sieves: Toolbox[Sieve] = Toolbox()
 
-    def run(self, part: int, tick: Tick) -> Iterator[tuple[int, Found]]:
+    def run(self, part: int, tick: Tick) -> Finds:
+        samples = self._points.samples
+        if self._dot:
+            yield from self._compare(part, None, tick)
+            return
+        with self._sieves.lend(lambda: Sieve.empty(samples, self._samples, np.float32)) as sieve:
+            yield from self._compare(part, sieve, tick)
+            a, b = (samples[block] for block in self._pairs[part])
+            for span in spans(self._samples, 2**16):
+                first, second, _ = links = sieve.forest.links(span)
+                is_own = (a[0] <= first) & (first <= a[-1]) & (b[0] <= second) & (second <= b[-1])
+                yield 0, links.take(is_own)
+
+    def close(self) -> None:
+        super().close()
+        self._sieves.clear()
+
+    def _compare(self, part: int, sieve: Sieve | None, tick: Tick) -> Iterator[tuple[int, Found]]:
         left, right = (
             self._points.panels(block, self._context.width, self._panel_bytes)
             for block in self._pairs[part]
         )
         for rows in left:
-            a = self._panel(rows)
+            a = self._known.panel(rows, is_sketched=True)
             for columns in (columns for columns in right if columns.start >= rows.start):
-                b = a if columns == rows else self._panel(columns)
-                compare(a, b)
+                b = a if columns == rows else self._known.panel(columns, is_sketched=True)
+                compare(a, b, linking=sieve and Linking(sieve, rows.start, columns.start))
                 if b is not a:
-                    yield 0, self._known.learn(b)
+                    yield 0, self._known.learn(columns, b)
                 del b
                 tick(_pairs_in(rows, columns))
-            yield 0, self._known.learn(a)
+            yield 0, self._known.learn(rows, a)
             del a
-
-    def _panel(self, rows: slice) -> Panel:
-        points = self._points
-        sketches = np.asarray(points.sketches[rows]) if points.sketches else None
-        return self._known.panel(points.samples[rows], points.rows[rows], sketches)
 
 
 def _pairs_in(a: slice, b: slice) -> float:
@@ -140,10 +159,6 @@ def _block_rows(samples: int, row_entries: float) -> int:
     return min(most, round_up(-(-samples // BLOCKS), LEAST_BLOCK))
 
 
-def _shared_memory(samples: int, width: int) -> int:
-    return lists_memory(samples, width) + 8 * samples
-
-
 def _thread_memory(source: Source) -> int:
-    """All but the two panels: their comparison, and finds being written."""
-    return comparing_memory(source) + MIB
+    """All but the two panels: their comparison, a forest, and finds being written."""
+    return comparing_memory(source) + sieve_memory(source.shape[-2], np.float32) + MIB

@@ -1,8 +1,6 @@
 """The searches of one view of features: which to run, and what they cost."""
 
-import math
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,8 +12,6 @@ from mkcf.io.sources.protocol import Input, Source
 from mkcf.io.sources.row_blocks import reading_memory, row_blocks
 from mkcf.io.store.store import StoreWriter
 from mkcf.jobs.runtime import Runtime
-from mkcf.jobs.search import approximate, exact
-from mkcf.jobs.search.base import Opener
 from mkcf.jobs.search.points import BOOKKEEPING
 from mkcf.jobs.survey import Survey, survey_view
 from mkcf.jobs.views import (
@@ -29,10 +25,8 @@ from mkcf.jobs.views import (
 )
 from mkcf.memory import release_freed_memory
 from mkcf.options import BuildOptions
-from mkcf.presets import PRESETS
 from mkcf.progress import Reporter
 
-OPERATIONS_PER_SECOND = 50e9  # of one modest core
 SMALL_BATCH = 20
 
 
@@ -80,34 +74,6 @@ def fitting_memory(view: Input) -> int:
     survey = BOOKKEEPING * source.shape[-2] + COLUMN_BYTES * source.shape[-1]
     one_pass = reading_memory(source) + block_memory(source) + batches_memory(view)
     return survey + max(one_pass, embedding_memory(source))
-
-
-def openers(embedding: Embedding, options: BuildOptions) -> list[Opener]:
-    by_distance: Opener = partial(exact.ExactSearch, embedding=embedding, dot=False)
-    if options.search == "approx":
-        by_distance = partial(approximate.open_approximate, embedding=embedding)
-    if PRESETS[options.preset].published_kernels and not embedding.unit_rows:
-        return [partial(exact.ExactSearch, embedding=embedding, dot=True), by_distance]
-    return [by_distance]
-
-
-def least_memory(view: Input, width: int, options: BuildOptions) -> int:
-    """The least room for any of the searches."""
-    least = exact.least_memory(view.source, width)
-    if options.search == "approx":
-        least = max(least, approximate.least_memory(view.source, width))
-    return least + batches_memory(view)
-
-
-def seconds(source: Source, options: BuildOptions) -> float:
-    """Roughly how long one core takes to compare the samples."""
-    samples, features = source.shape[-2:]
-    partners = samples / 2
-    if source.is_sparse:
-        features = min(features, 2 * source.stored // samples)
-    if options.search == "approx":
-        partners = min(partners, 16 * math.sqrt(samples))
-    return samples * partners * (2 * features + 50) / OPERATIONS_PER_SECOND
 
 
 def warn_of_small_batches(source: Source, sizes: NDArray[np.intp], reporter: Reporter) -> None:

@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from mkcf.core.features.batches import beside_batches
-from mkcf.core.features.copies import count_crowded, find_surplus, hash_rows
 from mkcf.core.features.embedding import Embedding
+from mkcf.core.neighbors.copies import Crowds, hash_rows
 from mkcf.core.neighbors.inverted import index_memory
-from mkcf.core.neighbors.lists import Found, Neighbors, lists_memory
+from mkcf.core.neighbors.lists import NONE, Found, Neighbors, lists_memory
 from mkcf.core.neighbors.pairwise import Panel, compare, tile_side
 from mkcf.core.neighbors.sketch import Sketcher
 from mkcf.core.parallel import Pool
@@ -20,8 +20,10 @@ from mkcf.io.scratch import ScratchRows
 from mkcf.io.sources.protocol import Input, Source
 from mkcf.io.sources.row_blocks import DENSE_ENTRIES, reading_memory, row_blocks
 from mkcf.jobs.search.base import SearchContext
+from mkcf.jobs.search.on_disk import ScratchLists
 from mkcf.jobs.views import SPARSE_DENSITY, block_memory, small_once_embedded
 from mkcf.memory import MIB
+from mkcf.spans import length, spans
 from mkcf.types import Block, Indices, Labels, Mask, Points, Singles
 
 PANEL_LISTS = 4  # a panel's lists, and what is found in them
@@ -29,6 +31,7 @@ SPARSE_ENTRY_BYTES = 32  # in a panel, with its inverted index and the making of
 FARTHEST = 2.0**50  # coordinates are clipped here, where float32 can still sum their squares
 BOOKKEEPING = 48  # bytes a sample during a pass: its place on disk, its hash, and their sorting
 SMALL_BLOCK = 2**18  # entries
+FEW_COORDINATES = 4  # On a grid with so few, the origin is as likely a place as any.
 QUERY_ENTRIES = 2**20  # of the queries that share a pass
 
 
@@ -53,6 +56,15 @@ def plan_pass(source: Source, room: int, threads: int) -> tuple[int, int]:
     return threads, reading_memory(source) + spare - (threads - 1) * block_memory(source)
 
 
+def _mean_nothing(zero_rows: int, rows: int, embedding: Embedding) -> bool:
+    """Whether rows that are all zero are empty, or else points that happen to lie at the origin."""
+    if rows - zero_rows < 2:
+        return False
+    if embedding.unit_rows or embedding.sparse:
+        return True
+    return zero_rows > 1 and embedding.features > FEW_COORDINATES
+
+
 class _Embedded(NamedTuple):
     points: Points
     hashes: NDArray[np.uint64]
@@ -69,11 +81,19 @@ class Queries(NamedTuple):
 
 
 class ScratchPoints:
-    """Row i belongs to the sample `samples[i]`. Surplus copies of a point have no row."""
+    """Row i belongs to the sample `samples[i]`. Empty rows and surplus copies have no row."""
 
-    def __init__(self, view: Input, embedding: Embedding, context: SearchContext) -> None:
+    def __init__(
+        self,
+        view: Input,
+        embedding: Embedding,
+        context: SearchContext,
+        keeps_zeros: bool = False,
+        keeps_copies: bool = False,
+    ) -> None:
         source = view.source
         count, self.dimensions = source.shape[-2], embedding.dimensions
+        self.source, self.unit = source, embedding.unit
         self.sparse, self._scratch = embedding.sparse, context.scratch
         self.sketches: ScratchRows | None = None
         # A hole in the file costs nothing, so there can be room for the worst case.
@@ -84,10 +104,15 @@ class ScratchPoints:
         hashes = self._write(view, embedding, context)
         if context.keep_points and embedding.axes is not None:
             context.keep_points(self.rows)  # they are small, and slow to compute again
-        self.crowded = count_crowded(np.delete(hashes, self.zero_rows), context.width)
-        self.surplus = find_surplus(hashes, context.width)
-        if len(self.surplus.samples):
-            self.rearrange(np.delete(self.samples, self.surplus.samples), 4 * DENSE_ENTRIES)
+        is_empty = not keeps_zeros and _mean_nothing(len(self.zero_rows), count, embedding)
+        self.empty_rows = self.zero_rows if is_empty else self.zero_rows[:0]
+        self.crowds = Crowds.find(
+            hashes[: 0 if keeps_copies else None], self.empty_rows, context.width
+        )
+        del hashes
+        left_out = np.append(self.empty_rows, self.crowds.surplus(context.width).second)
+        if len(left_out):
+            self.rearrange(np.delete(self.samples, left_out), 4 * DENSE_ENTRIES)
 
     def __len__(self) -> int:
         return len(self.samples)
@@ -114,21 +139,25 @@ class ScratchPoints:
     def query(self, count: int, context: SearchContext, threads: int, dot: bool) -> Queries:
         """Search exactly for the neighbours of a few random rows."""
         drawn = self.draw(count, seed=0)
-        known = Known(len(self), context.width, dot)
+        width = context.width + 1  # They ask as new samples, and so find themselves first.
+        lists, lock = Neighbors.empty(len(drawn), width, np.float32), threading.Lock()
 
-        def visit(asking: Indices, points: Points, rows: slice) -> None:
+        def visit(asking: slice, points: Points, rows: slice) -> None:
             numbers = np.arange(rows.start, rows.stop, dtype=np.int32)
-            panel = known.panel(asking, points)
-            compare(Panel.closed(numbers, self.rows[rows], dot), panel)
-            known.learn(panel)
+            with lock:
+                own = Neighbors.above(lists.scores[asking, -1].copy(), width)
+            asker = Panel(np.full(length(asking), NONE, np.int32), points, own, dot)
+            compare(Panel.closed(numbers, self.rows[rows], dot), asker)
+            with lock:
+                lists.merge_new(own.found(np.arange(asking.start, asking.stop, dtype=np.int32)))
 
-        waiting, entries = drawn, QUERY_ENTRIES // (8 if self.sparse else 1)
+        top, entries = 0, QUERY_ENTRIES // (8 if self.sparse else 1)
         for points in self.rows.gather(drawn, entries):
-            asking, waiting = np.split(waiting, [points.shape[0]])
+            asking = slice(top, top + points.shape[0])
             blocks = self.rows.spans(2 * SMALL_BLOCK, per_row=8)
             context.pool.run(partial(visit, asking, points), blocks, threads)
-        lists = known.lists(drawn)
-        return Queries(drawn, lists.indices, lists.scores[:, -1])
+            top = asking.stop
+        return Queries(drawn, lists.indices[:, 1:], lists.scores[:, -1])
 
     def panels(self, rows: slice, width: int, size: int, row_bytes: int = 0) -> list[slice]:
         """Pieces of `rows` that take about `size` bytes as panels, with `row_bytes` more a row."""
@@ -171,23 +200,34 @@ class ScratchPoints:
 
 
 class Known:
-    """The best that this process has found so far. It lets later parts pass over most pairs."""
+    """The best that this process has found so far. It lets later parts pass over most pairs.
 
-    def __init__(self, samples: int, width: int, dot: bool = False) -> None:
-        self._lists, self._dot = Neighbors.empty(samples, width, np.float32), dot
+    The lists are on disk, and only their last scores in memory.
+    """
+
+    def __init__(self, points: ScratchPoints, context: SearchContext, dot: bool) -> None:
+        self._points, self._width, self._dot = points, context.width, dot
+        self._lists = ScratchLists(context.scratch, len(points), self._width, np.float32)
+        for rows in spans(len(points), max(1, SMALL_BLOCK // self._width)):
+            self._lists.put(rows, Neighbors.empty(length(rows), self._width, np.float32))
+        self._floors = np.full(len(points), -np.inf, np.float32)
         self._lock = threading.Lock()
 
-    def panel(self, samples: Indices, points: Points, sketches: Singles | None = None) -> Panel:
+    def panel(self, rows: slice, is_sketched: bool) -> Panel:
+        """Some rows, with empty lists that take only what may improve on the known ones."""
+        points = self._points
+        sketches = np.asarray(points.sketches[rows]) if points.sketches and is_sketched else None
         with self._lock:
-            floors = self._lists.scores[samples, -1]
-        lists = Neighbors.above(floors, self._lists.scores.shape[1])
-        return Panel(samples, points, lists, self._dot, sketches)
+            lists = Neighbors.above(self._floors[rows], self._width)
+        return Panel(points.samples[rows], points.rows[rows], lists, self._dot, sketches)
 
-    def lists(self, samples: Indices) -> Neighbors:
-        return self._lists.take(samples)
-
-    def learn(self, panel: Panel) -> Found:
-        found = panel.found()
-        with self._lock:
-            self._lists.merge(found)
-        return found
+    def learn(self, rows: slice, panel: Panel) -> Found:
+        """Returns what the panel's lists hold."""
+        found = panel.lists.found(np.arange(length(rows), dtype=np.int32))
+        if len(found.rows):
+            with self._lock:
+                lists = self._lists.take(rows)
+                lists.merge_new(found)
+                self._lists.put(rows, lists)
+                self._floors[rows] = lists.scores[:, -1]
+        return found._replace(rows=panel.samples[found.rows])

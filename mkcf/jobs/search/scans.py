@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from mkcf.catalog import Links
+from mkcf.core.neighbors.forest import Forest, Sieve, forest_memory, sieve_memory
 from mkcf.core.neighbors.kernel_scale import KernelScaling
 from mkcf.core.neighbors.lists import Found, Neighbors, lists_memory
 from mkcf.core.neighbors.precomputed import (
@@ -17,17 +19,19 @@ from mkcf.core.neighbors.precomputed import (
     ColumnLists,
     Place,
     Scoring,
-    merge_nearest,
+    Worst,
+    link_tile,
     scan_tile,
     score_dtype,
 )
 from mkcf.errors import InputError
 from mkcf.io.sources.protocol import DenseSource, Half, Input, SparseSource, transposed
 from mkcf.jobs.search import tiling
-from mkcf.jobs.search.base import Tick
+from mkcf.jobs.search.base import Finds, Tick, Toolbox
 from mkcf.jobs.search.tiling import Box, Shape
 from mkcf.memory import MIB
 from mkcf.spans import length, spans
+from mkcf.types import Mask
 
 TILE_BYTES = 8 * MIB
 WHOLE_CHUNK_SIDE = 512  # Chunks so large are scanned as they are decoded, which saves a copy.
@@ -35,14 +39,12 @@ BATCH_ENTRIES = 2**16  # of a sparse matrix
 BATCH_BYTES = 64  # for each of those, while they are filtered, scaled and renumbered
 FOUND_COPIES = 3  # of some lists, while what they hold is handed over
 
-Finds = Iterator[tuple[int, Found]]  # each with its layer
-
 
 def scoring_of(matrices: Input) -> Scoring:
     source, order = matrices.source, matrices.order
     sign = score_dtype(source.dtype).type(-1 if matrices.role == "distance" else 1)
     samples = np.arange(source.shape[-1], dtype=np.int32) if order is None else order
-    return Scoring(sign, matrices.skips_missing, samples, order is not None)
+    return Scoring(sign, matrices.skips_missing, samples)
 
 
 def invalid_entry(origin: str, value: Any, row: int, column: int) -> InputError:
@@ -103,11 +105,13 @@ class SparseScan(Scan):
         batch = BATCH_BYTES * max(BATCH_ENTRIES, samples)
         handover = FOUND_COPIES * self._lists_memory(STRIPE)
         reading = self._source.read_cost(BATCH_ENTRIES) + batch
-        return self._lists_memory(samples) + max(reading, handover)
+        held = self._lists_memory(samples) + forest_memory(samples, self.dtype)
+        return held + max(reading, handover)
 
     def run(self, part: int, tick: Tick) -> Finds:
         samples, half = self._scoring.samples, self._matrices.half
         lists = Neighbors.empty(len(samples), self._width, self.dtype)
+        forest, worst = Forest.empty(len(samples), self.dtype), _WorstEdges(self.dtype)
         for rows, columns, values in self._source.pairs(BATCH_ENTRIES):
             tick(len(values))
             found = Found(rows, columns, values)
@@ -118,21 +122,57 @@ class SparseScan(Scan):
             if self._scale:
                 scores = self._scale.apply(scores, rows, columns).astype(self.dtype)
             rows, columns = samples[rows], samples[columns]
-            merge_nearest(lists, Found(rows, columns, scores))
+            lists.merge(Found(rows, columns, scores))
             if half:
-                merge_nearest(lists, Found(columns, rows, scores))
+                lists.merge(Found(columns, rows, scores))
+            pairs = Links(rows, columns, scores).take(rows != columns)
+            forest.add(pairs)
+            worst.add(pairs)
+        yield 0, worst.as_pairs(len(samples), half)
         for span in spans(len(samples), STRIPE):
             yield 0, lists.take(span).found(np.arange(span.start, span.stop, dtype=np.int32))
+        for span in spans(len(samples), BATCH_ENTRIES):
+            yield 0, forest.links(span)
+
+
+class _WorstEdges:
+    """Counts the entries of a sparse matrix that have its worst score."""
+
+    def __init__(self, dtype: np.dtype[Any]) -> None:
+        self._worst = Worst.empty(dtype)
+        self._imbalance = 0  # stays 0 if each of those entries has its mirror image
+
+    def add(self, pairs: Links) -> None:
+        lowest = pairs.values.min(initial=np.inf, keepdims=True)
+        if lowest < self._worst.score:
+            self._imbalance = 0
+        if lowest <= self._worst.score:
+            first, second, _ = pairs.take(pairs.values == lowest)
+            self._worst.add(Worst(lowest, np.full(1, float(len(first)))))
+            first, second = first.astype(np.int64), second.astype(np.int64)
+            self._imbalance += int(np.sum((first - second) * (first ^ second)))
+
+    def as_pairs(self, samples: int, half: Half | None) -> Worst:
+        """A square has two entries for a pair. A list of edges has one, unless it is mirrored."""
+        score, entries = self._worst
+        is_mirrored = not self._imbalance or entries[0] > math.comb(samples, 2)
+        is_twice = half is None or (half == "either" and is_mirrored)
+        return Worst(score, entries / 2 if is_twice else entries)
 
 
 class SquareScan(Scan):
-    """Boxes of whole chunks, each read a tile at a time. No byte is read twice."""
+    """Boxes of whole chunks, each read a tile at a time. No byte is read twice.
+
+    A part goes on with the forests of an earlier one, which rule out most pairs. Whatever belongs
+    in the forest of the whole matrix is never ruled out, so the part that meets it hands it over.
+    """
 
     def __init__(self, matrices: Input, source: DenseSource, width: int) -> None:
         super().__init__(matrices, width)
         self._source, self._tile = source, tiling.chunk_shape(source)
         self._part, self._boxes = self._cut_parts()
         self.work = [float(box.entries) for box in self._boxes]
+        self._sieves: Toolbox[list[Sieve]] = Toolbox()
 
     def _cut_parts(self) -> tuple[Shape, list[Box]]:
         shape = tiling.part_shape(self._source)
@@ -160,18 +200,43 @@ class SquareScan(Scan):
         layers, height, _ = self._part
         lists = self._lists_memory(height)
         reading = self._source.read_cost(math.prod(tile)) + 8 * max(STRIP_ENTRIES, tile[2])
-        return layers * lists + max(reading, FOUND_COPIES * lists)
+        sieve = sieve_memory(self._source.shape[2], self.dtype)
+        return layers * (lists + sieve) + max(reading, FOUND_COPIES * lists)
 
     def run(self, part: int, tick: Tick) -> Finds:
-        box = self._boxes[part]
+        box, samples = self._boxes[part], self._scoring.samples
+        layers = range(box.layers.start, box.layers.stop)
+
+        def make_sieves() -> list[Sieve]:
+            return [Sieve.empty(samples, len(samples), self.dtype) for _ in layers]
+
+        worst = [Worst.empty(self.dtype) for _ in layers]
+        with self._sieves.lend(make_sieves, layers.start) as sieves:
+            yield from self._scan(box, list(zip(sieves, worst, strict=True)), tick)
+            is_in_band = self._band(box.rows)
+            for layer, sieve, tally in zip(layers, sieves, worst, strict=True):
+                yield layer, tally
+                for span in spans(len(samples), BATCH_ENTRIES):
+                    links = sieve.forest.links(span)
+                    yield layer, links.take(is_in_band[links.first] | is_in_band[links.second])
+
+    def _band(self, rows: slice) -> Mask:
+        """Which samples have these rows. One more place, for NONE, is false."""
+        is_in_band = np.zeros(len(self._scoring.samples) + 1, bool)
+        is_in_band[self._scoring.samples[rows]] = True
+        return is_in_band
+
+    def _scan(self, box: Box, linking: list[tuple[Sieve, Worst]], tick: Tick) -> Finds:
         layers = range(box.layers.start, box.layers.stop)
         lists = [Neighbors.empty(length(box.rows), self._width, self.dtype) for _ in layers]
         for tile in tiling.cut(box, self._tile):
             own = slice(tile.rows.start - box.rows.start, tile.rows.stop - box.rows.start)
             corner = tile.rows.start, tile.columns.start
-            for layer, matrix, band in zip(layers, self._source.read(*tile), lists, strict=True):
-                if place := scan_tile(matrix, self._scoring, band.take(own), *corner):
-                    raise self._invalid(layer, matrix, place, corner)
+            for depth, matrix in enumerate(self._source.read(*tile)):
+                place = scan_tile(matrix, self._scoring, lists[depth].take(own), *corner)
+                if place:
+                    raise self._invalid(layers[depth], matrix, place, corner)
+                link_tile(matrix, self._scoring, *linking[depth], corner, 0)
             del matrix
             tick(tile.entries)
         for layer in layers:
@@ -185,6 +250,7 @@ class SquareScan(Scan):
 
     def close(self) -> None:
         self._source.release()
+        self._sieves.clear()
 
 
 class TriangleScan(SquareScan):
@@ -233,8 +299,8 @@ class TriangleScan(SquareScan):
                 ]
             return self._columns[layers.start]
 
-    def run(self, part: int, tick: Tick) -> Finds:
-        box, samples = self._boxes[part], self._scoring.samples
+    def _scan(self, box: Box, linking: list[tuple[Sieve, Worst]], tick: Tick) -> Finds:
+        samples, side = self._scoring.samples, 1 if self._half == "upper" else -1
         layers, top = range(box.layers.start, box.layers.stop), box.rows.start
         columns = self._columns_of(layers)
         rows = [Neighbors.above(one.thresholds[box.rows].copy(), self._width) for one in columns]
@@ -245,8 +311,10 @@ class TriangleScan(SquareScan):
             own = slice(tile.rows.start - top, tile.rows.stop - top)
             corner = tile.rows.start, tile.columns.start
             for depth, matrix in enumerate(self._source.read(*tile)):
-                if place := columns[depth].scan(matrix, rows[depth].take(own), *corner):
+                place = columns[depth].scan(matrix, rows[depth].take(own), *corner)
+                if place:
                     raise self._invalid(layers[depth], matrix, place, corner)
+                link_tile(matrix, self._scoring, *linking[depth], corner, side)
             del matrix
             tick(tile.entries)
             unread -= tile.entries
@@ -257,9 +325,7 @@ class TriangleScan(SquareScan):
 
     def _found_in(self, columns: ColumnLists, band: slice) -> Iterator[Found]:
         """The entries of the columns' lists that came from a band."""
-        samples = self._scoring.samples
-        is_in_band = np.zeros(len(samples) + 1, bool)  # The extra place is for NONE.
-        is_in_band[samples[band]] = True
+        samples, is_in_band = self._scoring.samples, self._band(band)
         for span, lock in columns.stripes:
             with lock:
                 indices, scores, _ = columns.lists.take(span)

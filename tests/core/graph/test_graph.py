@@ -10,7 +10,7 @@ from scipy.sparse.csgraph import connected_components
 from mkcf.core.graph import csr as graph
 from mkcf.core.graph import fusion, linkage, moves, multilevel
 from mkcf.core.graph.consensus import consensus
-from mkcf.core.kernels.sparse import SparseKernel
+from mkcf.core.kernels import SparseKernel
 from mkcf.core.quality.choose_k import graph_quality
 from mkcf.core.quality.confidence import confidence
 from mkcf.core.quality.metrics import scores

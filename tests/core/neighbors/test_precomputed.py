@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from mkcf.core.neighbors.kernel_scale import KernelScaling
 from mkcf.core.neighbors.lists import Found, Neighbors
-from mkcf.core.neighbors.precomputed import Scoring, merge_nearest, scan_tile, score_dtype
+from mkcf.core.neighbors.precomputed import Scoring, scan_tile, score_dtype
 from mkcf.spans import spans
 from tests import twins
 
@@ -28,7 +28,7 @@ def test_the_scan_equals_a_stable_sort(seed, samples, step, levels, dtype, sign,
     order = (rng.permutation if is_reordered else np.arange)(samples).astype(np.int32)
     stored, width = matrix[order][:, order], min(7, samples - 1)
     lists = Neighbors.empty(samples, width, score_dtype(matrix.dtype))
-    scoring = Scoring(lists.scores.dtype.type(sign), False, order, is_reordered)
+    scoring = Scoring(lists.scores.dtype.type(sign), False, order)
     for columns in spans(samples, step):
         assert scan_tile(stored[:, columns], scoring, lists, 0, columns.start) is None
     lists, scores = lists.take(np.argsort(order)), sign * matrix.astype(float)
@@ -53,7 +53,7 @@ def test_the_scan_equals_a_stable_sort(seed, samples, step, levels, dtype, sign,
 def test_what_is_not_finite_is_a_gap_or_is_found(place, value, sign, skips_missing, is_gap):
     matrix, lists = np.ones((150, 150), np.float32), Neighbors.empty(150, 149, np.float32)
     matrix[place] = value
-    scoring = Scoring(np.float32(sign), skips_missing, np.arange(150, dtype=np.int32), False)
+    scoring = Scoring(np.float32(sign), skips_missing, np.arange(150, dtype=np.int32))
     assert scan_tile(matrix, scoring, lists, 0, 0) == (None if is_gap else place)
     assert scoring.gaps(sign * matrix).sum() == is_gap
     assert place[1] not in lists.indices[place[0]]
@@ -67,7 +67,7 @@ def test_of_several_scores_for_a_pair_the_best_counts(seed):
     shuffled = rng.permutation(scores.size)
     _, rows, columns = (axis.astype(np.int32) for axis in np.unravel_index(shuffled, scores.shape))
     lists = Neighbors.empty(20, 5, np.float64)
-    merge_nearest(lists, Found(rows, columns, scores.ravel()[shuffled]))
+    lists.merge(Found(rows, columns, scores.ravel()[shuffled]))
     best = scores.max(axis=0)
     assert_array_equal(lists.indices, twins.neighbors(best, 5))
     assert_array_equal(lists.scores, np.take_along_axis(best, lists.indices, 1))

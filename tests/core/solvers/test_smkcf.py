@@ -6,8 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.sparse import csr_array
 
-from mkcf.core.kernels.product import multiply_rows
-from mkcf.core.kernels.sparse import sparse_kernel, symmetric_pattern
+from mkcf.core.kernels import multiply_rows, sparse_kernel
 from mkcf.core.neighbors.lists import NONE
 from mkcf.core.parallel import Pool
 from mkcf.core.solvers import smkcf
@@ -19,8 +18,8 @@ from tests.helpers import blobs, gaussian_kernel
 
 def fast_kernel(kappa, chosen):
     chosen = np.ascontiguousarray(chosen, np.int32)
-    values, width = np.take_along_axis(kappa, chosen, axis=1), chosen.shape[1]
-    return sparse_kernel(symmetric_pattern(chosen, width), chosen, width, values.__getitem__)
+    values = np.take_along_axis(kappa, chosen, axis=1)
+    return sparse_kernel(chosen, values)
 
 
 def matrix(kernel):
@@ -96,7 +95,7 @@ def test_threads_change_no_bit():
     rng, samples = np.random.default_rng(0), 9000
     chosen = ((np.arange(samples)[:, None] + rng.permutation(500)[:8] + 1) % samples).astype("i4")
     values = rng.random(chosen.shape)
-    kernel = sparse_kernel(symmetric_pattern(chosen, 8), chosen, 8, values.__getitem__)
+    kernel = sparse_kernel(chosen, values)
     start, ends = rng.random((samples, 40)), []
     for threads in (1, 3):
         with Pool(threads) as pool:

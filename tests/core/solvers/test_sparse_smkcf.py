@@ -5,7 +5,7 @@ import pytest
 from scipy.sparse import csr_array
 from scipy.spatial import KDTree
 
-from mkcf.core.kernels.sparse import sparse_kernel, symmetric_pattern
+from mkcf.core.kernels import sparse_kernel
 from mkcf.core.parallel import Pool
 from mkcf.core.solvers import sparse_smkcf
 from mkcf.core.solvers.factors import assign, top_rows
@@ -17,7 +17,7 @@ from tests.core.solvers.test_smkcf import matrix
 def kernel_of(points, width):
     distances, chosen = KDTree(points).query(points, range(2, width + 2))
     chosen, values = chosen.astype(np.int32), np.exp(-((distances / distances[:, [4]]) ** 2))
-    return sparse_kernel(symmetric_pattern(chosen, width), chosen, width, values.__getitem__)
+    return sparse_kernel(chosen, values)
 
 
 def cloud_in_cells(samples, clusters, dimensions=3):

@@ -5,10 +5,12 @@ import numpy as np
 import pytest
 import zarr
 from scipy.sparse import csr_array, random_array
+from scipy.spatial.distance import cdist
 
 import mkcf
 from tests import twins
 from tests.helpers import blobs, gaussian_kernel, squared_distances, write_zarr
+from tests.jobs.search.common import assert_nearest
 
 
 def stored(name, store="kernels.zarr"):
@@ -106,9 +108,8 @@ def test_features_give_one_store_for_any_form_budget_and_threads(search):
     assert_same_stores("plain.zarr", "a.zarr")
     assert_same_stores("plain.zarr", "b.zarr")
     if search == "exact":
-        distances = (X**2).sum(axis=1) - 2 * X @ X.T
-        expected = twins.neighbors(-distances, 20)
-        np.testing.assert_array_equal(stored("rankings/0/indices", "a.zarr"), expected)
+        lists = (stored(f"rankings/0/{name}", "a.zarr") for name in ("indices", "values"))
+        assert_nearest(*lists, cdist(X, X, "sqeuclidean"))
 
 
 def test_sparse_features_are_searched_exactly_across_parts():

@@ -2,6 +2,7 @@
 
 import json
 import os
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 
 import mkcf
 from mkcf import InputError
+from mkcf.io.store.store import Store
 from tests.helpers import blobs, gaussian_kernel, refused, run, write_zarr
 
 
@@ -124,6 +126,20 @@ def test_damaged_metadata_is_noticed(store):
 
 
 def test_a_newer_format_is_refused(store):
-    edit_manifest(store, format_version=3)
+    edit_manifest(store, format_version=4)
     with pytest.raises(InputError, match=r"too new.*Upgrade"):
         mkcf.read_kernels(store)
+
+
+def test_a_store_of_an_older_format_is_built_again_by_the_same_command():
+    np.save("x.npy", blobs()[0])
+    store = mkcf.build_kernels("x.npy", search="exact")  # which was the default
+    metadata = json.loads((store / "zarr.json").read_text())
+    manifest = metadata["attributes"]["mkcf"]
+    manifest["format_version"] = 2
+    text = json.dumps(manifest, sort_keys=True, separators=(",", ":"))
+    metadata["attributes"]["mkcf_crc32"] = zlib.crc32(text.encode())
+    (store / "zarr.json").write_text(json.dumps(metadata))
+    with pytest.raises(InputError, match="other options"):
+        mkcf.build_kernels("x.npy", neighbors=5)
+    assert Store(mkcf.build_kernels("x.npy")).format_version == 3

@@ -3,9 +3,11 @@ from typing import NamedTuple
 import numpy as np
 import zarr
 from scipy.sparse import csr_array
+from scipy.sparse.csgraph import connected_components
 
 import mkcf
 from mkcf.progress import Reporter
+from tests import twins
 
 
 class Heard(Reporter):
@@ -33,6 +35,23 @@ def build(features, **options):
     rankings = store.attrs["mkcf"]["rankings"]
     indices, values = (store[f"rankings/{len(rankings) - 1}/{n}"][:] for n in ("indices", "values"))
     return Built(indices, values, rankings[-1]["recall"], heard.notes, heard.warnings)
+
+
+def assert_nearest(indices, values, distances):
+    """Each list holds distinct others at their true distances, and no list could be nearer."""
+    nearest = twins.neighbors(-distances, indices.shape[1])
+    for listed in (indices, nearest):
+        np.testing.assert_array_equal(values, np.take_along_axis(distances, listed, 1))
+    assert all(len({row, *listed}) == 1 + len(listed) for row, listed in enumerate(indices))
+
+
+def assert_best_forest(links, scores, sign=1, rtol=0):
+    """The links are pairs of the matrix, they close no cycle, and no forest has better scores."""
+    first, second, values = links
+    np.testing.assert_allclose(sign * values, twins.forest_scores(scores), rtol)
+    np.testing.assert_allclose(sign * values, np.fmax(scores, scores.T)[first, second], rtol)
+    graph = csr_array((np.ones(len(first)), (first, second)), scores.shape)
+    assert connected_components(graph, directed=False)[0] == len(scores) - len(first)
 
 
 def recall(found, true):

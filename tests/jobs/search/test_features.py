@@ -1,16 +1,12 @@
 """What a view is searched on, and rows that are wild, empty or all the same."""
 
-from pathlib import Path
-
 import numpy as np
 import pytest
 from scipy.sparse import csr_array
 
 import mkcf
-from mkcf.io.store.store import Store
-from tests import twins
 from tests.helpers import blobs, squared_distances
-from tests.jobs.search.common import build, counts, purity
+from tests.jobs.search.common import assert_nearest, build, counts, purity
 
 
 def test_cells_get_components_and_words_do_not():
@@ -65,12 +61,12 @@ def test_a_few_wild_values_do_not_decide_the_scaling(units):
 def test_zero_and_identical_rows_are_counted(features):
     X = blobs(200, features)[0]
     X[:30], X[30:75], X[75:80] = 0, X[30], X[75]
-    warnings = build(X).warnings
+    indices, _, _, _, warnings = build(X)
     assert "30 of 200 rows are all zero" in warnings
-    assert Store(Path("kernels.zarr")).ranking_fitted(0)["zero_rows"].tolist() == list(range(30))
+    assert np.flatnonzero(indices[:, 0] < 0).tolist() == list(range(30))
     assert "45 of 200 rows are identical" in warnings
     assert "12 of 12 rows are identical" in build(np.ones((12, features))).warnings
-    assert "12 of 12 rows are all zero" in build(np.zeros((12, features))).warnings
+    assert "12 of 12 rows are identical" in build(np.zeros((12, features))).warnings
 
 
 def test_rows_that_differ_only_in_the_signs_of_zeros_are_identical():
@@ -81,9 +77,9 @@ def test_rows_that_differ_only_in_the_signs_of_zeros_are_identical():
 
 
 @pytest.mark.parametrize("sparse", [False, True])
-def test_leaving_surplus_copies_out_changes_no_list(sparse):
+def test_leaving_surplus_copies_out_changes_no_distance(sparse):
     rng = np.random.default_rng(0)
     distinct = rng.integers(1, 4, (40, 60)) * (rng.random((40, 60)) < (0.03 if sparse else 1))
     X = distinct[np.minimum(rng.geometric(0.1, 600), 39)]
     built = build(csr_array(X) if sparse else X, scale="none", metric="euclidean")
-    np.testing.assert_array_equal(built.indices, twins.neighbors(-squared_distances(X), 20))
+    assert_nearest(built.indices, built.values, squared_distances(X))

@@ -7,26 +7,25 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import mkcf
-from mkcf.core.neighbors.lists import Neighbors
 from mkcf.core.parallel import Pool
 from mkcf.core.quality.metrics import scores
 from mkcf.io.dataset.loading import open_dataset
 from mkcf.jobs.search.base import SearchContext
 from mkcf.jobs.search.precomputed import PrecomputedSearch
 from mkcf.memory import Budget
-from mkcf.options import ReadOptions
+from mkcf.options import BuildOptions, ReadOptions
 from tests import twins
 from tests.helpers import blobs, gaussian_kernel, squared_distances
 from tests.io import layouts
 from tests.io.forms import saved, zarr_array
 from tests.io.layouts import LAYOUTS, WITH_DIAGONAL, labelled, lower, named, text
 from tests.jobs.build.test_kernels import assert_same_stores, stored
-from tests.jobs.search.common import Heard
+from tests.jobs.search.common import Heard, assert_best_forest
 
 POINTS, TRUTH = blobs(90, clusters=3)
 D, K = squared_distances(POINTS), gaussian_kernel(POINTS)
@@ -49,16 +48,13 @@ def with_gaps_and_diagonal(matrix, has_gaps, diagonal):
     return matrix
 
 
-def lists_of(spec, width, **options):
+def outcome_of(spec, width, **options):
     """All that a store's kernels are made from. Unlike a whole build, it is quick."""
     with open_dataset([spec], ReadOptions(**options), Budget()) as dataset, Pool() as pool:
         context = SearchContext(width, 2**26, pool, None, None)
-        search = PrecomputedSearch(dataset.inputs[0], context, "none")
-        lists = Neighbors.empty(dataset.samples, width, search.dtype)
-        for part in range(len(search.work)):
-            for _, found in search.run(part, lambda work: None):
-                lists.merge(found)
-    return lists
+        search = PrecomputedSearch(dataset.inputs[0], context, BuildOptions(neighbors=width))
+        finds = [f for part in range(len(search.work)) for _, f in search.run(part, lambda _: None)]
+        return search.finish(0, lambda kind: (f for f in finds if isinstance(f, kind)))
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
@@ -67,21 +63,27 @@ def lists_of(spec, width, **options):
     matrix=st.builds(tied, st.integers(10, 30), st.sampled_from([3, 50]), st.integers(0, 99)),
     role=st.sampled_from(["kernel", "distance"]),
     has_gaps=st.booleans(),
+    width=st.sampled_from([1, 6]),
 )
-def test_every_layout_gives_the_lists_of_its_square(layout, matrix, role, has_gaps):
+def test_every_layout_gives_the_lists_and_links_of_its_square(
+    layout, matrix, role, has_gaps, width
+):
     diagonal = 99 * (layout in WITH_DIAGONAL and role == "kernel")
     matrix = with_gaps_and_diagonal(matrix, has_gaps, diagonal)
     with tempfile.TemporaryDirectory(dir=".") as folder, contextlib.chdir(folder):
         spec, needed = LAYOUTS[layout](matrix)
-        lists = lists_of(spec, 6, role=role, missing="skip" if has_gaps else None, **needed)
+        outcome = outcome_of(spec, width, role=role, missing="skip" if has_gaps else None, **needed)
+    lists = outcome.read(slice(0, len(matrix)))
     nearness = np.nan_to_num(matrix if role == "kernel" else -matrix, nan=-np.inf)
     np.fill_diagonal(nearness, -np.inf)
-    nearest = twins.neighbors(nearness, 6)
+    assume(outcome.ranking.unrelated is None)
+    nearest = twins.neighbors(nearness, width)
     expected = np.take_along_axis(nearness, nearest, 1)
     is_filled = expected > -1000
     assert_array_equal(lists.indices, np.where(is_filled, nearest, -1))
     assert_array_equal(lists.scores, np.where(is_filled, expected, -np.inf))
     assert_array_equal(lists.diagonal, diagonal)
+    assert_best_forest(outcome.links, nearness)
 
 
 @pytest.mark.parametrize(

@@ -1,1 +1,0 @@
-"""Sparse kernels: making them from neighbour lists, and multiplying by them."""
