@@ -22,6 +22,11 @@ def blocks(page, language):
 
 def run_commands(page):
     script = "\n".join(block for block in blocks(page, "sh") if block.startswith(("mkcf ", "awk ")))
+    assert script, f"{page} has no commands"
+    run_script(script)
+
+
+def run_script(script):
     if "mkcf report" in script:
         pytest.importorskip("jinja2")
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])

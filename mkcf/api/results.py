@@ -116,6 +116,7 @@ def report(
     *,
     truth: Location | None = None,
     column: str | None = None,
+    captions: Location | None = None,
     store: Location | None = None,
     max_memory: int | str | None = None,
     reporter: Reporter | None = None,
@@ -129,6 +130,7 @@ def report(
             folder. Only an earlier report is replaced.
         truth: True labels to compare the clusters with: a table, or `FILE::path`.
         column: The column of `truth` that holds the labels, by name or by number from 1.
+        captions: A text for each sample, such as "docs.parquet::title", matched by id.
         store: Where the result's store is, if it has moved.
         max_memory: A cap on the whole process's peak memory, in bytes or as in "256M".
         reporter: Receives notes, warnings and progress. By default nothing is said.
@@ -139,7 +141,7 @@ def report(
         The path of the page.
 
     Raises:
-        InputError: The result, its store or the truth cannot be used, or `output` is another file.
+        InputError: The result, its store or an input cannot be used, or `output` is another file.
         BudgetError: `max_memory` is too small. The error names the least that will do.
         MkcfError: The `report` extra is not installed, or the page cannot be written.
         UsageError: An option is wrong.
@@ -148,15 +150,17 @@ def report(
         >>> mkcf.report("smkcf-k10", truth="cells.h5ad::obs/cell_type")
         PosixPath('smkcf-k10.html')
     """
-    read, page = read_options(reading), Path(output or f"{Path(result).resolve().name}.html")
+    read = read_options(reading)
+    page = Path(output or f"{Path(result).resolve().name}.html")
     refuse_pipe(output, "A report")
 
     from mkcf.jobs import runtime
     from mkcf.jobs.report import job
 
-    known = None if truth is None else job.Truth(os.fspath(truth), read, column)
+    specs = [None if spec is None else os.fspath(spec) for spec in (truth, captions)]
+    request = job.Request(Path(result), optional_path(store), specs[0], column, specs[1], read)
     with runtime.start(max_memory, 1, reporter) as running:
-        job.report(Path(result), optional_path(store), known, page, running)
+        job.report(request, page, running)
     return page
 
 

@@ -19,6 +19,9 @@ def report(
         str | None, Option(metavar="FILE", help="True labels: a table, or FILE::path.")
     ] = None,
     column: shared.LabelColumn = None,
+    captions: Annotated[
+        str | None, Option(metavar="SPEC", help="A text for each sample, as docs.parquet::title.")
+    ] = None,
     store: shared.MovedStore = None,
     *,
     reading: api.ReadKeywords,
@@ -31,6 +34,7 @@ def report(
         output,
         truth=truth,
         column=column,
+        captions=captions,
         store=store,
         max_memory=max_memory,
         reporter=Console(quiet),

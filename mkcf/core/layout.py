@@ -1,20 +1,27 @@
-"""A two-dimensional map of a graph. Only some nodes are drawn, and each stands for those near it.
+"""A two-dimensional map. Only some samples are drawn: each is a landmark for those near it.
 
 The forces are those of UMAP (McInnes, Healy and Melville, 2018) with a Cauchy kernel.
 """
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse import coo_array, csr_array
 
-from mkcf.core.graph.csr import Graph, contract
 from mkcf.core.jit import compiled
+from mkcf.core.neighbors.lists import NONE
 from mkcf.spans import spans
 from mkcf.types import Floats, Indices, Labels, Positions
 
 LEAST_PER_CLUSTER = 20
+MOST_LINKS = 200_000  # of one ranking, from which the landmarks' graph is made
 EDGES = 12  # the strongest of each node, which pull it
 EPOCHS = 200
 REPULSIONS = 5  # for each pull
+
+
+def map_memory(links: int) -> int:
+    """Peak bytes of a `LandmarkGraph` and of `draw_map`, where a ranking has so many links."""
+    return 120 * min(links, MOST_LINKS)
 
 
 def choose_landmarks(labels: Labels, most: int, rng: np.random.Generator) -> Positions:
@@ -30,81 +37,91 @@ def choose_landmarks(labels: Labels, most: int, rng: np.random.Generator) -> Pos
     return rng.permutation(np.concatenate([sure, others])[:most])
 
 
-def map_memory(samples: int, landmarks: int, entries: int) -> int:
-    """Peak bytes of `choose_landmarks` and `draw_map`, beyond a graph of so many entries."""
-    orderings, edges = 40 * samples, 40 * EDGES * landmarks
-    landmark_graph, one_step = 8 * min(entries, landmarks**2), 2**22
-    return orderings + landmark_graph + edges + one_step
+def spread(nearest: Labels, none: int, labels: Labels, rows: slice, neighbors: Indices) -> int:
+    """Let some samples take the landmark of their first neighbour in the cluster that has one.
 
-
-def draw_map(
-    graph: Graph, labels: Labels, landmarks: Positions, rng: np.random.Generator
-) -> tuple[Floats, Indices]:
-    """The landmarks' places, and the landmark that stands for each sample.
-
-    The clusters are placed first, and each landmark starts from its own. Samples that no landmark
-    reaches get the number `len(landmarks)`.
+    `nearest` holds each sample's landmark, or `none`. Returns how many samples got one.
     """
-    clusters, count = int(labels.max()) + 1, len(landmarks)
-    centers = _relax(contract(graph, labels), rng.standard_normal((clusters, 2)), rng)
+    offers = nearest[neighbors]
+    is_offer = (neighbors != NONE) & (offers != none) & (labels[neighbors] == labels[rows, None])
+    takers = np.flatnonzero((nearest[rows] == none) & is_offer.any(axis=1))
+    nearest[rows.start + takers] = offers[takers, is_offer[takers].argmax(axis=1)]
+    return len(takers)
+
+
+class LandmarkGraph:
+    """The links between samples, summed between their landmarks. Its size is bounded."""
+
+    def __init__(self, nearest: Labels, landmarks: int, rng: np.random.Generator) -> None:
+        self._nearest, self._rng = nearest, rng
+        self.edges = csr_array((landmarks, landmarks), dtype=np.float32)
+
+    def add(self, links: coo_array) -> None:
+        """Add the links of a block of rows or, if there are too many, a random part of them."""
+        starts, ends = self._nearest[links.row], self._nearest[links.col]
+        kept = np.flatnonzero((starts != ends) & (np.maximum(starts, ends) < self.edges.shape[0]))
+        if not len(kept):
+            return
+        allowed = MOST_LINKS * (np.ptp(links.row) + 1) / len(self._nearest)
+        chance = min(1, allowed / len(kept))
+        kept = kept[self._rng.random(len(kept)) < chance]
+        weights = (links.data[kept] / chance).astype(np.float32)
+        self.edges += csr_array((weights, (starts[kept], ends[kept])), self.edges.shape)
+
+    def prune(self) -> None:
+        """Forget the weakest edges, to make room for another ranking's."""
+        self.edges = _strongest(self.edges, 2 * EDGES).tocsr()
+
+
+def draw_map(edges: csr_array, labels: Labels, rng: np.random.Generator) -> Floats:
+    """The landmarks' places. The clusters are placed first, and each landmark starts from its own.
+
+    Landmarks without an edge have no place of their own, and stand in rows below the others.
+    """
+    edges = edges + edges.T
+    count = len(labels)
+    _, clusters = np.unique(
+        np.where(labels < 0, -1 - np.arange(count), labels), return_inverse=True
+    )
+    members = csr_array((np.ones(count, np.float32), (np.arange(count), clusters)))
+    between = csr_array(members.T @ edges @ members)
+    centers = _relax(between, rng.standard_normal((members.shape[1], 2)), rng)
     centers *= 6 / (centers.std() or 1)
-    nearest = np.full(graph.nodes, count, np.int32)
-    nearest[landmarks] = np.arange(count)
-    queue = np.empty(graph.nodes, np.int32)
-    queue[:count] = landmarks
-    _grow(graph.indptr, graph.indices, labels, nearest, queue, count)
-    start = centers[labels[landmarks]] + rng.standard_normal((count, 2))
-    places = _relax(contract(graph, nearest), start, rng)
-    places -= places.mean(axis=0)
-    widest_first = np.linalg.eigh(places.T @ places)[1][:, ::-1]
-    return places @ widest_first, nearest
+    is_linked = np.diff(edges.indptr) > 0
+    places = centers[clusters] + rng.standard_normal((count, 2))
+    if is_linked.any():
+        linked = _relax(edges[is_linked][:, is_linked], places[is_linked], rng)
+        linked -= linked.mean(axis=0)
+        widest_first = np.linalg.eigh(linked.T @ linked)[1][:, ::-1]
+        places[is_linked] = linked @ widest_first
+        low, high = places[is_linked].min(axis=0), places[is_linked].max(axis=0)
+        strip = rng.random((count, 2)) * (1, 0.15) + (0, 1.1)
+        places[~is_linked] = (low + strip * (high - low))[~is_linked]
+    return np.asarray(places)
 
 
-def _relax(graph: Graph, places: Floats, rng: np.random.Generator) -> Floats:
-    """Let the strongest edges pull on `places`. Any nodes beyond those are left out."""
-    count = len(places)
-    heads, tails, chances = _strongest_edges(graph, count)
+def _strongest(graph: csr_array, most: int) -> coo_array:
+    """The `most` strongest edges from each node to others, by node and then from the strongest."""
+    edges = graph.tocoo()
+    order = np.flatnonzero((edges.row != edges.col) & (edges.data > 0))
+    order = order[np.lexsort((-edges.data[order], edges.row[order]))]
+    rows = edges.row[order]
+    kept = order[np.arange(len(rows)) - np.searchsorted(rows, rows) < most]
+    return coo_array((edges.data[kept], (edges.row[kept], edges.col[kept])), graph.shape)
+
+
+def _relax(graph: csr_array, places: Floats, rng: np.random.Generator) -> Floats:
+    """Let each node's strongest edges pull on `places`, the weaker of them less often."""
+    edges = _strongest(graph, EDGES)
+    heads, tails = edges.row.astype(np.int32), edges.col.astype(np.int32)
+    chances = edges.data / edges.data[np.searchsorted(heads, heads)]
     for epoch in range(EPOCHS):
         drawn = rng.permutation(np.flatnonzero(rng.random(len(chances)) < chances))
         for part in spans(len(drawn), 2**15):
-            edges = drawn[part]
-            strangers = rng.integers(count, size=(len(edges), REPULSIONS))
-            _step(places, heads[edges], tails[edges], strangers, 1 - epoch / EPOCHS)
+            pulling = drawn[part]
+            strangers = rng.integers(len(places), size=(len(pulling), REPULSIONS))
+            _step(places, heads[pulling], tails[pulling], strangers, 1 - epoch / EPOCHS)
     return places
-
-
-def _strongest_edges(graph: Graph, count: int) -> tuple[Labels, Labels, Floats]:
-    """Each edge's two ends, and its weight as a share of the strongest at its first end."""
-    tails, weights = np.zeros((count, EDGES), np.int32), np.zeros((count, EDGES))
-    for node in range(count):
-        row = slice(graph.indptr[node], graph.indptr[node + 1])
-        others = graph.indices[row]
-        strengths = graph.data[row] * ((others != node) & (others < count))
-        best = np.argsort(-strengths, kind="stable")[:EDGES]
-        tails[node, : len(best)], weights[node, : len(best)] = others[best], strengths[best]
-    heads, ranks = np.nonzero(weights)
-    return heads.astype(np.int32), tails[heads, ranks], weights[heads, ranks] / weights[heads, 0]
-
-
-@compiled
-def _grow(
-    indptr: NDArray[np.int64],
-    indices: Labels,
-    labels: Labels,
-    nearest: Labels,
-    queue: Labels,
-    count: int,
-) -> None:
-    """Give each node the landmark of its cluster that is the fewest edges away."""
-    head, tail = 0, count
-    while head < tail:
-        node = queue[head]
-        head += 1
-        for edge in range(indptr[node], indptr[node + 1]):
-            other = indices[edge]
-            if nearest[other] == count and labels[other] == labels[node]:
-                nearest[other], queue[tail] = nearest[node], other
-                tail += 1
 
 
 @compiled

@@ -1,21 +1,24 @@
 import csv
+import html
 import itertools
 import math
 import re
-import shlex
 import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy.sparse import csr_array
 from scipy.spatial import KDTree
 
 import mkcf
-from mkcf.core import layout
-from mkcf.core.graph.fusion import fuse
+from mkcf.jobs.evaluate import Pairing
 from mkcf.jobs.fitted import Fitted
-from mkcf.memory import Budget
-from tests.helpers import blobs, gaussian_kernel, read_tsv, refused, run
+from mkcf.jobs.report import job
+from mkcf.jobs.report.clusters import Comparison, Level
+from tests.helpers import blobs, gaussian_kernel, labels_in, read_tsv, refused, run
+from tests.io.dataset.common import Said
+from tests.test_docs import run_script
 
 pytest.importorskip("jinja2")
 
@@ -103,8 +106,28 @@ def texts(page, selector):
 
 def words(path, section):
     """The text of one section, without a browser."""
-    html = re.search(rf'(?s)<(section|dl) id="{section}">(.*?)</\1>', path.read_text("utf-8"))[2]
-    return " ".join(re.sub("<[^>]*>", "", html).split())
+    part = re.search(rf'(?s)<(section|dl) id="{section}">(.*?)</\1>', path.read_text("utf-8"))[2]
+    return html.unescape(" ".join(re.sub("<[^>]*>", "", part).split()))
+
+
+def printed_commands(path):
+    return list(map(html.unescape, re.findall("(?s)<pre.*?>(.*?)</pre>", path.read_text("utf-8"))))
+
+
+def pasted(page):
+    """What the clipboard holds."""
+    page.evaluate("document.body.append(document.createElement('textarea'))")
+    page.press("textarea", "ControlOrMeta+v")
+    text = page.input_value("textarea")
+    page.locator("textarea").evaluate("field => field.remove()")
+    return text
+
+
+def is_on_the_map(page, selector):
+    """Whether the middle of something lies in the part of the map that is in view."""
+    box, window = (page.locator(one).bounding_box() for one in (f"{selector}:visible", "#window"))
+    axes = ("x", "width"), ("y", "height")
+    return all(0 < box[at] + box[size] / 2 - window[at] < window[size] for at, size in axes)
 
 
 def test_the_questions_are_answered_and_names_stay_text(visit, three):
@@ -113,9 +136,10 @@ def test_the_questions_are_answered_and_names_stay_text(visit, three):
     assert page.inner_text("#name") == "<img>fit"
     assert texts(page, "#summary dd")[0] == "<img>.csv. Each sample is described by 4 features."
     assert "not the probability" in page.inner_text("#summary + .terms")
-    assert texts(page, "#merges li") == [f"0 holds the classes {SCRIPT}, {LINK}"]
+    assert texts(page, "#merges li") == [f"0 is the main one of {SCRIPT} (100%), {LINK} (100%)"]
+    assert texts(page, "#worst li")[0] == f"Class {CLASSES[3]}: 25% with 2"
     assert texts(page, "#splits li") == [f"Class {CLASSES[2]}: 67% in 1 33% in 2"]
-    firsts = page.locator("#clusters .markers span:first-child > .name").all_text_contents()
+    firsts = page.locator("#clusters .markers .name:first-child").all_text_contents()
     assert firsts == FEATURES[:3]
     assert page.locator("img, [onclick], a[href^=http]").count() == 0
 
@@ -140,17 +164,120 @@ def test_tooltips_agree_with_the_labels_and_give_whole_names(visit, three):
     assert tooltip(page, page.locator("#confusion .name").last) == CLASSES[3]
     page.fill("#search", "nobody")
     assert page.inner_text("#matches") == "No sample has that id."
+    assert page.locator(".picked").count() == 0
 
 
 def test_copied_names_are_whole_and_apart(visit, three):
     page = visit(three[0])
     page.locator("#clusters .ids").first.select_text()
     page.keyboard.press("ControlOrMeta+c")
-    page.evaluate("document.body.append(document.createElement('textarea'))")
-    page.press("textarea", "ControlOrMeta+v")
-    copied = page.input_value("textarea").strip().split(f", {SCRIPT}")
+    copied = pasted(page).strip().split(f", {SCRIPT}")
     assert len(copied) == 3
     assert {copied[0], *(SCRIPT + rest for rest in copied[1:])} < set(three[1]["id"][:50])
+
+
+def test_markers_are_copied_with_their_marks(visit, three):
+    page, table = visit(three[0]), mkcf.markers(three[0].with_name("<img>fit"))
+    rows = zip(table["cluster"], table["feature"], table["score"], strict=True)
+    expected = [name + "↓" * (score < 0) for cluster, name, score in rows if cluster == 1]
+    assert 0 < "".join(expected).count("↓") < len(expected)
+    page.locator("#clusters .markers").nth(1).select_text()
+    page.keyboard.press("ControlOrMeta+c")
+    assert pasted(page).strip() == ", ".join(expected)
+    page.locator("#clusters .copy").nth(1).click()
+    assert pasted(page).splitlines() == expected
+    page.locator(".key .chip").first.click()
+    page.locator("#picked .copy").click()
+    assert pasted(page).splitlines()[0] == FEATURES[0]
+
+
+@pytest.mark.parametrize("table", [".marker-table", "#clusters .markers"])
+def test_a_double_click_selects_a_whole_name_and_moves_nothing(visit, three, table):
+    page = visit(three[0])
+    page.locator(".key .chip").nth(1).click()
+    before = page.inner_text("main")
+    page.locator(f"{table} .name:visible", has_text=LINK).first.dblclick()
+    page.keyboard.press("ControlOrMeta+c")
+    assert page.inner_text("main") == before
+    assert pasted(page) == LINK
+
+
+def test_the_zoomed_map_keeps_to_the_found_sample_and_the_picked_cluster(visit, hundred):
+    page = visit(hundred)
+    page.fill("#search", "123")
+    for _ in range(4):
+        page.get_by_label("Zoom in").click()
+    assert is_on_the_map(page, "#ring")
+    middles = [page.locator(part).bounding_box() for part in ("#ring", "#window")]
+    ring, window = (box["x"] + box["width"] / 2 for box in middles)
+    assert ring == pytest.approx(window, abs=10)
+    for cluster in (5, 40, 99):
+        page.locator(".key .chip").nth(cluster).click()
+        assert is_on_the_map(page, "#sheet b.picked")
+
+
+def test_on_a_phone_the_map_stays_in_view_when_a_chip_is_tapped(visit, three, hundred):
+    for path in (three[0], hundred):
+        page = visit(path, **PHONE)
+        page.locator("#window").evaluate("map => map.scrollIntoView()")
+        for chip in (page.locator(".key .chip").first, page.locator(".key .chip").last):
+            chip.tap()
+            assert chip.get_attribute("aria-pressed") == "true"
+            assert page.locator("#window").bounding_box()["y"] == pytest.approx(0, abs=2)
+
+
+def test_the_rows_that_the_text_names_are_not_folded_away(visit):
+    points, _ = blobs(240, 8, 3)
+    mkcf.sweep(mkcf.build_kernels(points), range(2, 12), "sweep", max_iter=2)
+    table = read_tsv("sweep/sweep.tsv")
+    last = table["clusters"][table["rank"].index("10")]
+    np.save("truth.npy", labels_in(f"sweep/smkcf-k{last}"))
+    page = visit(mkcf.report("sweep", truth="truth.npy"))
+    assert f"agrees best with {last}" in page.inner_text("#number")
+    assert "A number ranks high if" in page.inner_text("#number")
+    assert texts(page, "#ranking tbody tr:visible td:nth-child(2)")[6:] == [last]
+
+
+def test_captions_stand_wherever_a_sample_does(visit):
+    """The columns of the embedding are not offered as markers."""
+    points, topics = blobs(120, 128, 3)
+    np.save("embedding.npy", points / np.linalg.norm(points, axis=1, keepdims=True))
+    np.savetxt("ids.txt", [f"doc{row}" for row in range(120)], "%s")
+    titles = {f"doc{row}": f'{SCRIPT}, "{topic}": #{row}.' for row, topic in enumerate(topics)}
+    rows = [(name, "some, text", title) for name, title in titles.items()]
+    write_table("docs.csv", [("id", "body", "title"), *rows[:0:-1]])
+    mkcf.cluster(mkcf.build_kernels("embedding.npy", ids="ids.txt"), 3, "fit")
+    said = Said()
+    page = visit(mkcf.report("fit", captions="docs.csv::title", reporter=said))
+    assert "1 of the 120 samples have no caption" in said.warnings
+    shown = [text.rsplit(" ", 1) for text in texts(page, "#clusters .caption")]
+    assert len(shown) >= 8
+    assert all(titles[name] == title for title, name in shown)
+    page.fill("#search", "#77.")
+    assert tooltip(page, page.locator("#ring")).split("\n")[:2] == ["doc77", titles["doc77"]]
+    assert "The features are an embedding" in page.inner_text("#markers")
+    assert page.locator(".markers, .dots").count() == 0
+
+
+@pytest.mark.parametrize(
+    ("ids", "cause"), [(["x", "y", "z"], "share no id"), (["s0", "s1", "s0"], "more than once")]
+)
+def test_captions_that_cannot_be_matched_are_refused(ids, cause):
+    np.savetxt("ids.txt", [f"s{row}" for row in range(30)], "%s")
+    mkcf.cluster(mkcf.build_kernels(blobs(30)[0], ids="ids.txt"), 2, "fit")
+    write_table("docs.csv", [("id", "title"), *zip(ids, "abc", strict=True)])
+    with pytest.raises(mkcf.InputError, match=cause):
+        mkcf.report("fit", captions="docs.csv::title")
+
+
+def test_samples_without_ids_take_their_captions_in_order():
+    points, _ = blobs(30, 8, 2)
+    mkcf.cluster(mkcf.build_kernels(points), 2, "fit")
+    write_table("docs.csv", [("id", "title"), *((row + 1, f"row {row}:") for row in range(30))])
+    text = words(mkcf.report("fit", captions="docs.csv::title"), "clusters")
+    pairs = re.findall(r"row (\d+): (\d+)", text)
+    assert len(pairs) == 6
+    assert all(row == name for row, name in pairs)
 
 
 def test_a_cluster_chosen_anywhere_is_picked_out_everywhere(visit, hundred):
@@ -159,8 +286,9 @@ def test_a_cluster_chosen_anywhere_is_picked_out_everywhere(visit, hundred):
     def picked():
         places = "#sheet path", "#clusters tr", ".dots th", ".marker-table tr", "#confusion u"
         found = [page.locator(f"{place}.picked:visible") for place in places]
-        (cluster,) = {one.first.get_attribute("data-cluster") for one in found}
-        assert page.locator(f".picked:not([data-cluster='{cluster}'])").count() == 0
+        (cluster,) = {one.first.get_attribute("data-cluster") for one in found[1:]}
+        assert found[0].count() > 0
+        assert page.locator(f".picked:not([data-cluster~='{cluster}'])").count() == 0
         return cluster
 
     page.locator(".key .chip").nth(77).press("Enter")
@@ -243,6 +371,40 @@ def test_doubtful_clusters_are_named():
     assert re.search(r"3 [^:]*? of its links to cluster 2", summary)
 
 
+def test_a_cluster_with_nine_tenths_of_the_samples_is_doubtful():
+    points = np.random.default_rng(0).standard_normal((300, 5))
+    points[:30] += 20
+    mkcf.cluster(mkcf.build_kernels(points), 2, "fit")
+    assert "1 of the 2: 0 It holds 90% of the samples" in words(mkcf.report("fit"), "summary")
+
+
+def test_classes_are_merged_if_they_have_the_same_main_cluster():
+    """Cluster 0 holds under half of class b. Class c is in no cluster."""
+    labels = np.repeat([0, 0, 1, 2, -1, -1], [10, 4, 3, 2, 1, 2])
+    classes = np.repeat(["a", "b", "c"], [10, 10, 2])
+    truth = Comparison.of(Level("k3", labels, True), Pairing(np.arange(22), classes), "truth")
+    assert [[piece[:3] for piece in pieces] for pieces in truth.merges()] == [
+        [("a", 0, 1), ("b", 0, 0.4)]
+    ]
+    assert truth.worst() == [("b", 1, 0.3, 0.3), ("a", 0, 1, 10 / 14)]
+    assert truth.unclustered() == ["c"]
+
+
+def test_views_of_equal_weight_are_told_apart_in_words():
+    """The last view has the best markers, and the first has none."""
+    rng, groups = np.random.default_rng(0), np.arange(150) % 3
+    gaps = {"noise": 0, "faint": 2, "sharp": 9}
+    np.savez("views.npz", **{n: rng.normal(gap * np.eye(4)[groups]) for n, gap in gaps.items()})
+    mkcf.cluster(mkcf.build_kernels("views.npz"), 3, "fit", weights=dict.fromkeys(gaps, 1))
+    page = mkcf.report("fit")
+    assert re.search(
+        "All the arrays had about the same weight.* links of sharp agree best.* sharp has the "
+        "strongest markers. The clusters find almost no support in noise.",
+        words(page, "arrays"),
+    )
+    assert re.findall(r"(\w+): column", words(page, "clusters"))[:2] == ["sharp", "faint"]
+
+
 @pytest.mark.parametrize(
     ("clusters", "options"),
     [(1, {}), (210, {"max_iter": 0}), (4, {"method": "gnmf", "preset": "paper"})],
@@ -252,7 +414,8 @@ def test_any_result_gets_a_page(clusters, options):
     np.save("truth.npy", truth)
     mkcf.cluster(mkcf.build_kernels(gaussian_kernel(points)), clusters, "fit", **options)
     page = mkcf.report("fit", truth="truth.npy")
-    assert page.read_text("utf-8").count("<tr data-cluster") == min(clusters, 200)
+    several = np.count_nonzero(np.bincount(labels_in("fit")) > 1)
+    assert page.read_text("utf-8").count('class="box"') == min(several, 200)
     assert f"ARI{mkcf.evaluate('fit', truth)['ari']:.3f}" in words(page, "truth")
     assert clusters == 1 or "holds no features" in words(page, "markers")
 
@@ -290,6 +453,7 @@ def test_a_chosen_number_and_given_weights_are_shown():
     page = mkcf.report("fit")
     assert f"chose this number, and the choice was {choice['verdict']}" in words(page, "summary")
     assert f"best first: {', '.join(map(str, choice['runners_up']))}." in words(page, "number")
+    assert "right mattered most, with 75% of the weight" in words(page, "arrays")
     assert re.search("set by hand.* right 4 features 200 75%.* left .* 25%", words(page, "arrays"))
 
 
@@ -308,31 +472,57 @@ def test_a_sweep_is_ranked_and_scored():
         mkcf.predict("sweep", points)
 
 
-def test_a_lone_result_gives_the_command_for_a_sweep():
-    mkcf.sweep(mkcf.build_kernels(blobs(60)[0]), [2, 3], "sweep")
-    mkcf.cluster("kernels.zarr", 3, "sweep/stranger-k3", seed=5)
-    advice = re.search("mkcf (cluster .*) mkcf", words(mkcf.report("sweep/stranger-k3"), "number"))
-    run(*shlex.split(advice[1]))
-    assert "mkcf tried 5 numbers" in words(mkcf.report("others"), "number")
+def test_the_printed_commands_give_the_same_labels_and_a_sweep(monkeypatch):
+    """The paths need quotes, the store was clustered from another folder, and it is gone."""
+    np.save("it's $HOME.npy", blobs(90, 5, 1)[0])
+    mkcf.build_kernels("it's $HOME.npy", "my store.zarr", neighbors=12, scale="standard")
+    mkcf.sweep("my store.zarr", [2, 3], "sweep")
+    with monkeypatch.context() as elsewhere:
+        elsewhere.chdir("sweep")
+        mkcf.cluster("../my store.zarr", 3, "stranger-k3", seed=5, neighbors=8)
+    others, again = printed_commands(mkcf.report("sweep/stranger-k3"))
+    shutil.rmtree("my store.zarr")
+    run_script(f"{again}\n{others}")
+    for result in ("again", "others/smkcf-k3"):
+        np.testing.assert_array_equal(labels_in(result), labels_in("sweep/stranger-k3"))
+    assert "mkcf tried 5 numbers" in words(Path("others.html"), "number")
 
 
-def test_a_map_through_few_landmarks_keeps_neighbours_together():
-    """One cluster holds a long curve. Only the graph says where along it a sample lies."""
+def test_a_map_through_few_landmarks_keeps_neighbours_together(monkeypatch):
+    """One cluster holds a long curve. Only the links say where along it a sample lies."""
+    monkeypatch.setattr(job, "MAP_POINTS", 300)
     rng = np.random.default_rng(0)
     along = rng.random(6000)
     points = np.column_stack([along, np.sin(6 * along), rng.random(6000) / 20])
     points[:15] += 10
     result = mkcf.cluster(mkcf.build_kernels(points, scale="none"), 1)
-    labels, fitted = (np.arange(6000) < 15).astype(np.int32), Fitted(result, None)
-    with fitted.kernels("A test", 0, Budget(), Path("out")) as kernels:
-        graph = fuse(kernels, fitted.weights)
-    landmarks = layout.choose_landmarks(labels, 300, rng)
+    labels = (np.arange(6000) < 15).astype(np.int32)
+    (landmarks, places, stands_for), _ = job.follow_links(
+        Fitted(result, None), Level("k2", labels, True)
+    )
     assert (len(set(landmarks)), labels[landmarks].sum()) == (300, 15)
-    places, stands_for = layout.draw_map(graph, labels, landmarks, rng)
     assert np.median(np.abs(along[landmarks[stands_for]] - along)) < 0.02
     nearest = landmarks[KDTree(places).query(places, 2)[1][:, 1]]
     np.testing.assert_array_equal(labels[nearest], labels[landmarks])
     assert np.median(np.abs(along[nearest] - along[landmarks])) < 0.02  # 0.29 by chance
+
+
+def test_the_links_are_those_of_the_whole_graph():
+    """The store's lists take several blocks."""
+    store = mkcf.build_kernels(np.random.default_rng(0).random((4000, 3)))
+    result = mkcf.cluster(store, 4, max_iter=0)
+    fitted, members = Fitted(result, None), np.eye(4)[result.labels]
+    between = 0
+    for number, weight in enumerate(fitted.weights):
+        data, degree = fitted.store.kernel_arrays(number)
+        indptr, indices = fitted.store.pattern_arrays(fitted.store.kernels[number].pattern)
+        scaled = np.sqrt(degree)[:, None] * members
+        between += weight * scaled.T @ (2 * csr_array((data, indices, indptr)) @ scaled - scaled)
+    _, links = job.follow_links(fitted, Level("k4", result.labels, True))
+    volumes = between.sum(axis=1)
+    np.testing.assert_allclose(links.shares, between / volumes[:, None] * (1 - np.eye(4)), 1e-4)
+    by_chance = np.sum((volumes / volumes.sum()) ** 2)
+    assert links.agreements[0] == pytest.approx(np.trace(between) / volumes.sum() - by_chance)
 
 
 def test_many_samples_make_a_small_page_within_the_least_budget():

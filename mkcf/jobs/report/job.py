@@ -1,50 +1,148 @@
-"""The report: from a result or a sweep, through its findings, to one page."""
+"""The report: what it shows is worked out from a result, within the budget, and then written.
 
-from dataclasses import replace
+The store's lists of neighbours are read a block of rows at a time, so no graph is ever held.
+"""
+
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+from scipy.sparse import coo_array
+
+from mkcf.core import layout, voting
+from mkcf.core.markers import Contrast
 from mkcf.errors import InputError, missing_extra
+from mkcf.io.dataset.labels import Labelling
+from mkcf.io.dataset.vectors import Vector, read_vector
+from mkcf.io.ids import ABSENT, Texts, locate, repeats
 from mkcf.io.store import atomic
 from mkcf.io.store.ownership import require_apart, starts_with
+from mkcf.io.store.store import Store, View
 from mkcf.io.store.sweeps import Sweep, is_sweep
-from mkcf.jobs.evaluate import read_truth
+from mkcf.jobs import evaluate, markers
 from mkcf.jobs.fitted import Fitted
-from mkcf.jobs.report import findings
+from mkcf.jobs.kernel_cache import read_lists
+from mkcf.jobs.markers import Marker, ViewScan
+from mkcf.jobs.report import clusters
+from mkcf.jobs.report.clusters import Cluster, Comparison, Level, Lineages
 from mkcf.jobs.runtime import Runtime
 from mkcf.memory import MIB, format_size, release_freed_memory
 from mkcf.options import ReadOptions
+from mkcf.progress import Reporter
+from mkcf.spans import spans
+from mkcf.types import Floats, Labels, Positions, Singles
 
 OPENING = "<!DOCTYPE html>\n<!-- written by mkcf report -->"
-PAGE_MEMORY = 24 * MIB  # the templates, the charts, and the largest piece of the page
+MAP_POINTS = 10_000
+LIST_ENTRIES = 2**16  # of the lists, read at once
+MOST_PASSES = 30  # over the lists, to find each sample's landmark
+TOP_MARKERS = 10
+PLOT_CLUSTERS = 12  # the most columns of one dot plot
+PLOT_FEATURES = 24  # about so many rows
+CAPTION_LENGTH = 300  # characters
+PAGE_MEMORY = 8 * MIB  # the templates, the charts, and the largest piece of the page
+# Bytes for each sample.
+HELD_BYTES = 60  # its levels, lineage, confidence, class, landmark and batch
+SORTING_BYTES = 48  # while the samples are put in some order
+JOIN_BYTES = 160  # while its id is matched and its true label scored
 
 
-class Truth(NamedTuple):
-    location: str
-    read: ReadOptions
+class Request(NamedTuple):
+    source: Path  # a result or a sweep
+    store: Path | None
+    truth: str | None
     column: str | None
+    captions: str | None
+    read: ReadOptions
 
 
-def report(
-    source: Path, store: Path | None, truth: Truth | None, output: Path, runtime: Runtime
-) -> None:
+class Map(NamedTuple):
+    landmarks: Positions  # the samples that are drawn
+    places: Floats  # (landmarks, 2)
+    nearest: Labels  # each sample's landmark, or their number if none is within reach
+
+
+class Links(NamedTuple):
+    """What the lists of neighbours say of the clusters."""
+
+    shares: Floats  # of the links of each cluster shown, that lead to each other one
+    centrality: Singles  # the weight of the links that each sample gets from its own cluster
+    agreements: dict[int, float]  # of each ranking
+
+
+class InputArray(NamedTuple):
+    """One array of the input, with all the kernels that were made from it."""
+
+    name: str
+    measure: str
+    view: View | None
+    samples: int  # that it holds
+    weight: float
+    agreement: float
+
+
+class DotPlot(NamedTuple):
+    clusters: list[int]
+    features: list[Marker]
+    cells: list[Contrast]  # of each cluster, with an entry for each of those features
+
+
+class ViewMarkers(NamedTuple):
+    name: str
+    is_counts: bool
+    samples: int  # that the view has
+    sizes: Positions  # how many of those each cluster shown has
+    of_cluster: list[list[Marker]]
+    plots: list[DotPlot]
+
+    @property
+    def strength(self) -> float:
+        """The size of the score of each cluster's first marker, on average."""
+        return sum(abs(own[0].score) for own in self.of_cluster if own) / len(self.of_cluster)
+
+
+@dataclass(frozen=True)
+class Findings:
+    levels: list[Level]
+    own: Level
+    lineages: Lineages
+    confidence: Singles
+    clusters: list[Cluster]  # those shown
+    typical: dict[str, list[list[int]]]  # by level, some samples of each cluster shown
+    has_representatives: bool  # whether each of the result's own clusters has its own first
+    captions: Texts | None  # one for each sample, which may be empty
+    links: Floats  # among the clusters shown
+    order: list[int]  # of the clusters shown, with linked ones side by side
+    map: Map
+    arrays: list[InputArray]  # from the heaviest
+    markers: list[ViewMarkers]  # from the strongest
+    truth: Comparison | None
+    sweep_scores: dict[str, list[float]] | None
+
+    @property
+    def typical_confidence(self) -> float:
+        return float(np.median([cluster.median for cluster in self.clusters]))
+
+
+def report(request: Request, output: Path, runtime: Runtime) -> None:
     with missing_extra("report", "A report"):
         from mkcf.jobs.report import page
 
-    reporter = runtime.reporter
+    source, reporter = request.source, runtime.reporter
     if is_sweep(source):
         source = _best_result(Sweep(source))
         reporter.note(f"Showing {source}, the best of the sweep")
-    fitted = Fitted(source, store)
+    fitted = Fitted(source, request.store)
     sweep = _sweep_around(source, fitted.clusters)
     trace = fitted.trace()  # read last, since it fails if the result has been replaced meanwhile
     runtime = replace(runtime, budget=runtime.budget.less(PAGE_MEMORY))
     with atomic.writing(output):
-        require_apart(output, [truth and truth.location])
+        require_apart(output, [request.truth, request.captions])
         atomic.require_vacant(output, lambda path: starts_with(path, OPENING), "mkcf report")
-        true = read_truth(*truth, reporter) if truth else None
-        found = findings.find(fitted, true, sweep, output, runtime)
-    del true
+        found = _find(fitted, request, sweep, runtime)
     release_freed_memory()
     with (
         atomic.new_file(output) as staged,
@@ -57,14 +155,237 @@ def report(
 
 def _best_result(sweep: Sweep) -> Path:
     best = sweep.ranking()[0]
-    if result := sweep.results.get(best):
-        return result.path
-    raise InputError(f"{sweep.path} lacks its result for {best} clusters. Name one that it has.")
+    if best not in sweep.results:
+        raise InputError(
+            f"{sweep.path} lacks its result for {best} clusters. Name one that it has."
+        )
+    return sweep.results[best].path
 
 
-def _sweep_around(result: Path, clusters: int) -> Sweep | None:
+def _sweep_around(result: Path, count: int) -> Sweep | None:
     """The sweep that made a result, if the result is still in its folder."""
-    if not is_sweep(parent := result.resolve().parent):
+    result = result.resolve()
+    if not is_sweep(result.parent):
         return None
-    own = (sweep := Sweep(parent)).results.get(clusters)
-    return sweep if own and own.path == result.resolve() else None
+    sweep = Sweep(result.parent)
+    return sweep if count in sweep.results and sweep.results[count].path == result else None
+
+
+def _find(fitted: Fitted, request: Request, sweep: Sweep | None, runtime: Runtime) -> Findings:
+    store, reporter, read = fitted.store, runtime.reporter, request.read
+    true = request.truth and evaluate.read_truth(request.truth, read, request.column, reporter)
+    texts = request.captions and read_vector(request.captions, "--captions", read.encoding)
+    room = _room_for_sums(fitted, true or None, texts or None, runtime)
+    levels = clusters.nested_levels(fitted.read("labels"), {})
+    own = next(level for level in levels if level.is_own)
+    truth, sweep_scores = _compare(fitted, own, true, sweep, reporter) if true else (None, None)
+    captions = _captions(store, texts, reporter) if texts else None
+    del true, texts
+    release_freed_memory()
+    with reporter.stage("Drawing the map"):
+        drawn, links = follow_links(fitted, own)
+    release_freed_memory()
+    confidence, representatives = fitted.read("confidence"), None
+    order = clusters.linked_order(links.shares)
+    arrays = _arrays(fitted, links.agreements)
+    views = [store.views.index(array.view) for array in arrays if array.view and array.view.kept]
+    view_markers = [
+        _view_markers(ViewScan(store, view, own.labels, reporter), order, room)
+        for view in views
+        if order and fitted.clusters > 1 and not markers.is_embedding(store, view)
+    ]
+    return Findings(
+        levels=levels,
+        own=own,
+        lineages=Lineages.of(levels),
+        confidence=confidence,
+        clusters=clusters.describe_clusters(
+            own, confidence, links.shares, fitted.run["method"] == "threshold"
+        ),
+        typical=_typical_samples(levels, links.centrality, representatives),
+        has_representatives=representatives is not None,
+        captions=captions,
+        links=links.shares,
+        order=order,
+        map=drawn,
+        arrays=arrays,
+        markers=sorted(view_markers, key=lambda view: -view.strength),
+        truth=truth,
+        sweep_scores=sweep_scores,
+    )
+
+
+def _room_for_sums(
+    fitted: Fitted, true: Labelling | None, texts: Vector | None, runtime: Runtime
+) -> int:
+    """The bytes that the markers' sums may take. A report that cannot fit is refused."""
+    store, samples = fitted.store, fitted.samples
+    budget = runtime.budget.less(HELD_BYTES * samples)
+    matching = store.id_block_memory()
+    if true or texts:
+        matching += store.ids_memory() + JOIN_BYTES * samples
+    if true:
+        matching += 4 * true.memory  # Reading it briefly took up to three more copies.
+    if texts and texts.values is not None:
+        matching += sum(map(sys.getsizeof, texts.values)) + JOIN_BYTES * len(texts.values)
+    mapping = SORTING_BYTES * samples + layout.map_memory(samples * store.neighbors)
+    scanning = markers.scan_memory(store, min(fitted.clusters, clusters.MOST_SHOWN), TOP_MARKERS)
+    budget.grant("This report", max(matching, mapping, scanning + markers.least_room(store)))
+    return budget.less(scanning).grant("This report", 0)
+
+
+def _compare(
+    fitted: Fitted, own: Level, true: Labelling, sweep: Sweep | None, reporter: Reporter
+) -> tuple[Comparison, dict[str, list[float]] | None]:
+    """This result against the truth, and the scores of the sweep's other results."""
+    ids = None if true.ids is None else fitted.store.all_ids()
+    found = Labelling(fitted.name, ids, own.labels, np.zeros(fitted.samples, bool), ())
+    pairing = evaluate.pair(found, true, reporter)
+    comparison = Comparison.of(own, pairing, true.origin)
+    return comparison, evaluate.score_each(sweep.results, pairing) if sweep else None
+
+
+def _captions(store: Store, texts: Vector, reporter: Reporter) -> Texts:
+    """Each sample's caption: by id if both sides have ids, and otherwise by row."""
+    values, missing, names = texts.values, texts.missing, texts.names
+    assert values is not None and missing is not None
+    rows = locate(store.all_ids(), names or ())
+    if not names or not (store.has_ids or (rows != ABSENT).all()):
+        if len(values) != store.samples:
+            raise InputError(
+                f"{texts.origin} has {len(values)} captions for {store.samples} samples. Give one "
+                "for each, in the same order, or give both sides ids."
+            )
+        reporter.note(f"{texts.origin}: the captions are taken in order, for want of ids")
+        rows = np.arange(store.samples)
+    elif (rows == ABSENT).all():
+        raise InputError(
+            f"{texts.origin} and {store.path} share no id: they start with {names[0]!r:.60} and "
+            f"{store.ids(slice(1))[0]!r:.60}. Give the captions the samples' ids."
+        )
+    elif len(repeats(names)):
+        raise InputError(
+            f"{texts.origin} has the id {names[repeats(names)[0]]!r:.60} more than once. Give each "
+            "sample one caption."
+        )
+    lacks = (rows == ABSENT) | missing[rows]
+    if lacks.any():
+        reporter.warn(f"{lacks.sum()} of the {store.samples} samples have no caption.")
+    whole = ("" if none else str(values[row]) for row, none in zip(rows, lacks, strict=True))
+    return Texts(text[:CAPTION_LENGTH] + "…" * (len(text) > CAPTION_LENGTH) for text in whole)
+
+
+def follow_links(fitted: Fitted, own: Level) -> tuple[Map, Links]:
+    """The map and the sums over the links, which are made in the same pass."""
+    samples, labels, groups = fitted.samples, own.labels, own.groups()
+    rng = np.random.default_rng(fitted.run["seed"])
+    rankings = np.array([recipe.ranking for recipe in fitted.recipes])
+    weights = {r: fitted.weights[rankings == r].sum() for r in dict.fromkeys(rankings.tolist())}
+    landmarks = layout.choose_landmarks(groups, MAP_POINTS, rng)
+    nearest = _nearest_landmarks(
+        fitted.store, [r for r in weights if weights[r]], labels, landmarks
+    )
+    graph = layout.LandmarkGraph(nearest, len(landmarks), rng)
+    between = np.zeros((own.shown + 2, own.shown + 2))
+    centrality, agreements = np.zeros(samples, np.float32), {}
+    for ranking, weight in weights.items():
+        inside, volumes = 0.0, np.zeros(len(own.sizes) + 1)  # The last is for the label -1.
+        for links in _links(fitted, ranking):
+            starts, ends, shares = links.row, links.col, links.data
+            is_inside = (labels[starts] == labels[ends]) & (labels[ends] >= 0)
+            inside += shares[is_inside].sum()
+            np.add.at(volumes, labels[starts], shares / 2)
+            np.add.at(volumes, labels[ends], shares / 2)
+            np.add.at(between, (groups[starts], groups[ends]), weight * shares)
+            np.add.at(centrality, ends, (weight * shares * is_inside).astype(np.float32))
+            graph.add(weight * links)
+        graph.prune()
+        total = volumes.sum() or 1
+        agreements[ranking] = float(inside / total - np.sum((volumes[:-1] / total) ** 2))
+    between = between + between.T
+    between /= between.sum(axis=1, keepdims=True).clip(min=1e-30)
+    np.fill_diagonal(between, 0)
+    drawn = Map(landmarks, layout.draw_map(graph.edges, labels[landmarks], rng), nearest)
+    return drawn, Links(between[: own.shown, : own.shown], centrality, agreements)
+
+
+def _list_blocks(store: Store) -> list[slice]:
+    return spans(store.samples, max(1, LIST_ENTRIES // store.neighbors))
+
+
+def _nearest_landmarks(
+    store: Store, rankings: Sequence[int], labels: Labels, landmarks: Positions
+) -> Labels:
+    """For each sample, a landmark of its cluster that is few links away."""
+    nearest = np.full(store.samples, len(landmarks), np.int32)
+    nearest[landmarks] = np.arange(len(landmarks))
+    for _ in range(MOST_PASSES):
+        reached = 0
+        for rows in _list_blocks(store):
+            for ranking in rankings:
+                if (nearest[rows] == len(landmarks)).any():
+                    neighbors = read_lists(store, ranking, rows).indices
+                    reached += layout.spread(nearest, len(landmarks), labels, rows, neighbors)
+        if not reached:
+            break
+    return nearest
+
+
+def _links(fitted: Fitted, number: int) -> Iterator[coo_array]:
+    """One ranking's links, a block of rows at a time. Those that leave a sample add up to 1."""
+    store = fitted.store
+    own = [place for place, recipe in enumerate(fitted.recipes) if recipe.ranking == number]
+    weights = fitted.weights[own] if fitted.weights[own].any() else np.ones(len(own))
+    kernels = list(zip((fitted.recipes[r] for r in own), weights / weights.sum(), strict=True))
+    for rows in _list_blocks(store):
+        lists = read_lists(store, number, rows)
+        shares = voting.shares(kernels, store.rankings[number], lists)
+        starts, ranks = np.nonzero(shares)
+        places = starts + rows.start, lists.indices[starts, ranks]
+        yield coo_array((shares[starts, ranks], places), (store.samples, store.samples))
+
+
+def _arrays(fitted: Fitted, agreements: dict[int, float]) -> list[InputArray]:
+    store, arrays = fitted.store, []
+    rankings = [store.rankings[recipe.ranking] for recipe in fitted.recipes]
+    for name, measure in {ranking.source: ranking.measure for ranking in rankings}.items():
+        weight = fitted.weights[[ranking.source == name for ranking in rankings]].sum()
+        agreement = np.mean([a for r, a in agreements.items() if store.rankings[r].source == name])
+        view = next((view for view in store.views if view.name == name), None)
+        samples = store.coverage().get(name, store.samples)
+        arrays.append(InputArray(name, measure, view, samples, float(weight), float(agreement)))
+    return sorted(arrays, key=lambda array: (-round(array.weight, 2), -array.agreement))
+
+
+def _typical_samples(
+    levels: Sequence[Level], centrality: Singles, representatives: Positions | None
+) -> dict[str, list[list[int]]]:
+    """The members that get the most links, led by the representative where the result has one."""
+    order = np.argsort(-centrality, kind="stable")
+    typical = {}
+    for level in levels:
+        chosen = [own[: clusters.TYPICAL].tolist() for own in level.members(order)]
+        if level.is_own and representatives is not None:
+            led = ([int(one), *own] for one, own in zip(representatives, chosen, strict=False))
+            chosen = [list(dict.fromkeys(own))[: clusters.TYPICAL] for own in led]
+        typical[level.name] = chosen
+    return typical
+
+
+def _view_markers(scan: ViewScan, order: list[int], room: int) -> ViewMarkers:
+    """The markers, and after a second pass their values in the other clusters of each dot plot."""
+    of_cluster: list[list[Marker]] = [[] for _ in order]
+    for marker in scan.markers(len(order), TOP_MARKERS, room):
+        of_cluster[marker.cluster].append(marker)
+    columns = np.unique([marker.column for own in of_cluster for marker in own]).astype(np.intp)
+    sums = scan.sums(range(len(order)), columns)
+    plots = []
+    for linked in np.array_split(order, -(-len(order) // PLOT_CLUSTERS)):
+        numbers, each = sorted(linked.tolist()), PLOT_FEATURES // len(linked)
+        features = list({m.column: m for c in numbers for m in of_cluster[c][:each]}.values())
+        places = np.searchsorted(columns, [marker.column for marker in features])
+        cells = [Contrast(*(values[places] for values in sums.contrast(c))) for c in numbers]
+        plots.append(DotPlot(numbers, features, cells))
+    plots.sort(key=lambda plot: plot.clusters)
+    sizes = np.bincount(scan.labels[scan.labels >= 0], minlength=len(order))
+    return ViewMarkers(scan.name, scan.is_counts, len(scan.labels), sizes, of_cluster, plots)

@@ -1,4 +1,4 @@
-// The page is complete without this script, which adds picking, searching, sorting and tooltips.
+// The page is complete without this script, which adds picking, searching, copying, sorting and tooltips.
 // Users' text is only ever set as textContent.
 
 const one = (selector, root = document) => root.querySelector(selector);
@@ -7,26 +7,35 @@ const make = (tag, properties) => Object.assign(document.createElement(tag), pro
 const button = (textContent, onclick) => make("button", { type: "button", textContent, onclick });
 
 const classes = JSON.parse(one("#classes").textContent);
+const lineages = JSON.parse(one("#lineages").textContent);
 const samples = JSON.parse(one("#samples").textContent)
   .flat()
-  .map(([id, cluster, confidence, x, y, isDrawn, code]) => (
-    { id, cluster, confidence, x, y, isDrawn, trueClass: classes[code] }
+  .map(([id, cluster, lineage, isDrawn, code, confidence, x, y, caption = ""]) => (
+    { id, cluster, tags: lineages[lineage], isDrawn, trueClass: classes[code], confidence, x, y, caption }
   ));
 const drawn = samples.filter((sample) => sample.isDrawn);
+const levels = all("[name=level]");
+const ownLevel = levels.find((level) => level.defaultChecked);
 const [frame, sheet, ring] = [one("#window"), one("#sheet"), one("#ring")];
 const [tip, search] = [one("#tip"), one("#search")];
 const side = Number(sheet.dataset.side);
 const narrow = matchMedia("(max-width: 900px)"); // where page.css turns rows into tall cards
-let picked = null; // a cluster's number, as text
+let picked = null; // a cluster's tag: "3" in the result's own level, and "k24:3" in another
+let found = null; // the sample that the search shows
 let zoom = 1;
+
+const tagOf = (sample) => sample.tags[levels.findIndex((level) => level.checked)];
+const nameOf = (tag) => tag.split(":").reverse().join(" of ");
+const levelOf = (tag) => levels.find((level) => tag.startsWith(`${level.value}:`)) ?? ownLevel;
 
 // Picking a cluster
 
-function pick(cluster) {
-  picked = cluster === null ? null : String(cluster);
+function pick(tag) {
+  picked = tag;
+  if (picked !== null) levelOf(picked).checked = true;
   document.body.classList.toggle("picking", picked !== null);
   for (const element of all("[data-cluster]")) {
-    const isPicked = element.dataset.cluster === picked;
+    const isPicked = element.dataset.cluster.split(" ").includes(picked);
     element.classList.toggle("picked", isPicked);
     if (element.matches("button")) element.ariaPressed = isPicked;
   }
@@ -45,20 +54,26 @@ function describePicked() {
   const card = one("#picked");
   card.replaceChildren();
   if (picked === null) return;
-  const heading = make("h3", { textContent: `Cluster ${picked}` });
+  const heading = make("h3", { textContent: `Cluster ${nameOf(picked)}` });
   heading.append(button("Clear", () => pick(null)));
   card.append(heading);
-  const row = one("#clusters tr.picked");
+  const row = one(":is(#clusters, #levels) tr.picked");
   if (row) card.append(...all("em, td", row).map((cell) => cell.cloneNode(true)));
 }
 
 document.addEventListener("click", (event) => {
   const target = event.target.closest("[data-cluster]");
   if (!target || sheet.contains(target)) return;
-  if (!target.matches("button") && !getSelection().isCollapsed) return; // the reader is copying
+  // A reader who clicks on a name, or drags over text, means to copy it. Nothing may move then.
+  if (event.target.closest(".name, .caption, .copy")) return;
+  if (!target.matches("button") && !getSelection().isCollapsed) return;
+  const isPicked = target.dataset.cluster === picked;
+  if (isPicked && target.matches("tr")) return;
   // Lists grow and shrink with the choice, so the page scrolls to keep the target in its place.
   const before = target.getBoundingClientRect().top;
-  pick(target.dataset.cluster === picked ? null : target.dataset.cluster);
+  pick(isPicked ? null : target.dataset.cluster);
+  const place = placeOfPicked();
+  if (place) centerOn(...place);
   if (target.checkVisibility()) scrollBy(0, target.getBoundingClientRect().top - before);
 });
 document.addEventListener("keydown", (event) => event.key === "Escape" && pick(null));
@@ -67,6 +82,32 @@ for (const menu of all(".dot-plots select")) {
   const plots = all("table", menu.parentNode);
   menu.onchange = () => plots.forEach((plot, place) => (plot.hidden = place !== menu.selectedIndex));
 }
+
+for (const level of levels) {
+  level.onchange = () => {
+    one("[name=colouring]").checked = true;
+    pick(found && tagOf(found));
+  };
+}
+
+// Copying
+
+document.addEventListener("dblclick", (event) => {
+  const name = event.target.closest(".name");
+  if (name) getSelection().selectAllChildren(name); // A browser would stop at the dash in HLA-DRA.
+});
+
+// navigator.clipboard is missing from a page that is served over plain HTTP, and this is not.
+document.addEventListener("click", ({ target }) => {
+  if (!target.matches(".copy")) return;
+  const field = make("textarea", { value: target.dataset.copy, readOnly: true, className: "unseen" });
+  document.body.append(field);
+  field.select();
+  target.classList.toggle("done", document.execCommand("copy"));
+  field.remove();
+  target.focus({ preventScroll: true });
+  setTimeout(() => target.classList.remove("done"), 1500);
+});
 
 // Long tables and lists show their first rows and the picked cluster's, until they are unfolded.
 
@@ -78,9 +119,9 @@ function fold(list) {
   const leads = all("[data-lead]", list);
   const most = list.matches(".cards") && narrow.matches ? 4 : list.dataset.fold;
   let first = leads.length && !one("[aria-sort]", list) ? leads : rows.slice(0, most);
-  if (leads.length && picked !== null) first = [];
+  if (leads.length && one(".picked", list)) first = [];
   for (const row of rows) {
-    row.hidden = !(isOpen || first.includes(row) || row.matches(".picked, .current, :has(> .picked)"));
+    row.hidden = !(isOpen || first.includes(row) || row.matches(".picked, [data-keep], :has(> .picked)"));
   }
   more.hidden = !isOpen && !rows.some((row) => row.hidden);
   more.textContent = isOpen ? "Show fewer" : `Show all ${rows.length.toLocaleString("en")}`;
@@ -131,9 +172,16 @@ function sampleAt(event) {
   return nearest;
 }
 
-function describe({ id, cluster, confidence, trueClass }) {
-  const truth = trueClass === undefined ? "" : `\ntrue class ${trueClass}`;
-  return `${id}\ncluster ${cluster}, confidence ${confidence.toFixed(2)}${truth}`;
+function describe(sample) {
+  const { id, caption, cluster, confidence, trueClass } = sample;
+  const lines = [
+    id,
+    caption,
+    `${cluster < 0 ? "in no cluster" : `cluster ${cluster}`}, confidence ${confidence.toFixed(2)}`,
+    !ownLevel.checked && tagOf(sample) && `cluster ${nameOf(tagOf(sample))}`,
+    trueClass !== undefined && `true class ${trueClass}`,
+  ];
+  return lines.filter(Boolean).join("\n");
 }
 
 // A label that would cover an earlier one is hidden. The picked cluster's goes first.
@@ -151,6 +199,17 @@ function spaceLabels() {
   });
 }
 
+// Places on the map are shares of its width and height.
+function placeOfPicked() {
+  const label = one("b.picked", sheet);
+  return label && [label.style.left, label.style.top].map((percent) => parseFloat(percent) / 100);
+}
+
+function placeOfFound() {
+  const isWanted = found && found.x !== null && (picked === null || found.tags.includes(picked));
+  return isWanted ? [found.x / side, found.y / side] : null;
+}
+
 function centerOn(left, top) {
   frame.scrollTo(
     left * sheet.offsetWidth - frame.clientWidth / 2,
@@ -161,13 +220,10 @@ function centerOn(left, top) {
 // Zooming enlarges the sheet inside its window, so that panning is ordinary scrolling.
 for (const control of all("[data-zoom]")) {
   control.onclick = () => {
-    const label = one("b.picked", sheet);
-    const middle = label
-      ? [label.style.left, label.style.top].map((percent) => parseFloat(percent) / 100)
-      : [
-          (frame.scrollLeft + frame.clientWidth / 2) / sheet.offsetWidth,
-          (frame.scrollTop + frame.clientHeight / 2) / sheet.offsetHeight,
-        ];
+    const middle = placeOfFound() ?? placeOfPicked() ?? [
+      (frame.scrollLeft + frame.clientWidth / 2) / sheet.offsetWidth,
+      (frame.scrollTop + frame.clientHeight / 2) / sheet.offsetHeight,
+    ];
     zoom = Math.min(16, Math.max(1, zoom * control.dataset.zoom));
     sheet.style.setProperty("--zoom", zoom);
     frame.classList.toggle("zoomed", zoom > 1);
@@ -183,17 +239,18 @@ sheet.onpointermove = (event) => {
   dragged += Math.hypot(event.movementX, event.movementY);
   frame.scrollBy(-event.movementX, -event.movementY);
 };
-sheet.onclick = (event) => dragged < 5 && pick(sampleAt(event)?.cluster ?? null);
+sheet.onclick = (event) => dragged < 5 && pick(sampleAt(event) && tagOf(sampleAt(event)));
 one(".choices").onchange = spaceLabels;
 new ResizeObserver(spaceLabels).observe(frame);
 
-// Finding an id
+// Finding a sample
 
 function show(sample) {
   const hasPlace = sample.x !== null;
   const note = !sample.isDrawn && hasPlace ? "\nIt is not drawn, so the ring is on a sample near it." : "";
   one("#matches").prepend(make("p", { className: "found", textContent: describe(sample) + note }));
-  pick(sample.cluster);
+  found = sample;
+  pick(tagOf(sample));
   ring.hidden = !hasPlace;
   ring.style.left = `${(100 * sample.x) / side}%`;
   ring.style.top = `${(100 * sample.y) / side}%`;
@@ -204,15 +261,18 @@ search.oninput = () => {
   const [panel, typed] = [one("#matches"), search.value.trim()];
   panel.replaceChildren();
   ring.hidden = true;
+  if (found && found.tags.includes(picked)) pick(null);
+  found = null;
   if (!typed) return;
   const wanted = typed.toLowerCase();
   const exact = samples.filter(({ id }) => id.trim() === typed);
-  const matches = exact.length ? exact : samples.filter(({ id }) => id.toLowerCase().includes(wanted));
+  const holdsIt = ({ id, caption }) => `${id}\n${caption}`.toLowerCase().includes(wanted);
+  const matches = exact.length ? exact : samples.filter(holdsIt);
   if (matches.length === 1) return show(matches[0]);
-  const count = `${matches.length.toLocaleString("en")} ids match.`;
+  const count = `${matches.length.toLocaleString("en")} samples match.`;
   panel.append(make("p", { textContent: matches.length ? count : search.dataset.missing }));
   for (const sample of matches.slice(0, 5)) {
-    panel.append(button(sample.id, () => (panel.replaceChildren(), show(sample))));
+    panel.append(button(`${sample.id} ${sample.caption}`.trimEnd(), () => (panel.replaceChildren(), show(sample))));
   }
 };
 
