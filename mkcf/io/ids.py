@@ -4,19 +4,24 @@ import operator
 import re
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import pairwise, starmap
+from functools import partial
+from itertools import pairwise
 from typing import NamedTuple, overload
+from unicodedata import normalize
 
 import numpy as np
 from numpy.typing import NDArray
 
+from mkcf.errors import InputError
+from mkcf.io.binary import PIECE
 from mkcf.io.scratch import ScratchFile
 from mkcf.memory import MIB
 from mkcf.types import Labels, Positions
 
 ABSENT = -1  # the position of an id that is not found
 HELD_BYTES = 2 * MIB
-MATCHING_BYTES = 56  # for each id, while `locate` or `repeats` runs
+MATCHING_BYTES = 56  # for each id, while `locate` runs
+REPEATS_BYTES = 32  # for each id, to hold it while `repeats` runs
 
 _NUMBER = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
 # What a spreadsheet would run, or a CSV parser unquote. A signed number is neither.
@@ -40,6 +45,33 @@ def unescape(text: str) -> str:
     )
 
 
+class Identity(NamedTuple):
+    """How far the ids and the order of some samples can be trusted to pair them with others."""
+
+    is_ordered: bool = True  # False if the order is only that in which a list of edges names them
+    numbered_rows: int = 0  # if mkcf made the ids from the rows' positions, how many rows it had
+
+    def may_match(self, names: Sequence[str]) -> bool:
+        """Whether the ids may be looked up among `names`.
+
+        Row numbers that mkcf made can only be found among the same row numbers, from 0.
+        """
+        if not self.numbered_rows:
+            return True
+        if not names or not all(name.isdecimal() and len(name) < 19 for name in names):
+            return False
+        numbers = np.fromiter(map(int, names), np.int64, len(names))
+        counts_from_one = numbers.min() == 1 and numbers.max() == len(numbers)
+        return bool(numbers.max() < self.numbered_rows and not counts_from_one)
+
+
+def no_order(edges: str, other: str) -> InputError:
+    return InputError(
+        f"{other} has no ids, and the samples of {edges} come from a list of edges, which gives "
+        "them no order to pair them by. Save it with ids, or build with --ids in its order."
+    )
+
+
 class Groups(NamedTuple):
     """A division of the samples, such as into batches."""
 
@@ -59,16 +91,16 @@ class Texts(Sequence[str]):
     def __init__(self, texts: Iterable[str] = ()) -> None:
         self._bytes = bytearray()
         self._ends = array("q", [0])
-        for text in texts:
-            self.append(text)
+        self.extend(texts)
 
-    def append(self, text: str) -> None:
-        if len(self._bytes) > HELD_BYTES:
-            self._file = self._file or ScratchFile()
-            self._filed = self._file.write(np.frombuffer(self._bytes, np.uint8), self._filed)
-            self._bytes = bytearray()
-        self._bytes += text.encode(errors="surrogatepass")
-        self._ends.append(self._filed + len(self._bytes))
+    def extend(self, texts: Iterable[str]) -> None:
+        for text in texts:
+            if len(self._bytes) > HELD_BYTES:
+                self._file = self._file or ScratchFile()
+                self._filed = self._file.write(np.frombuffer(self._bytes, np.uint8), self._filed)
+                self._bytes = bytearray()
+            self._bytes += text.encode("utf-8", "surrogatepass")
+            self._ends.append(self._filed + len(self._bytes))
 
     @property
     def nbytes(self) -> int:
@@ -86,15 +118,22 @@ class Texts(Sequence[str]):
         if isinstance(index, slice):
             return [self[i] for i in range(len(self))[index]]
         i = range(len(self))[index]
-        return self._text(self._ends[i], self._ends[i + 1])
+        return self._read(self._ends[i], self._ends[i + 1]).decode("utf-8", "surrogatepass")
 
     def __iter__(self) -> Iterator[str]:
-        return starmap(self._text, pairwise(self._ends))
+        piece = b""
+        first = 0
+        for start, end in pairwise(self._ends):
+            if end > first + len(piece):
+                first = start
+                piece = self._read(start, max(end, start + PIECE))
+            yield piece[start - first : end - first].decode("utf-8", "surrogatepass")
 
-    def _text(self, start: int, end: int) -> str:
+    def _read(self, start: int, end: int) -> bytes:
+        """Those bytes, or as many as lie in one place. No text lies partly in the file."""
         if self._file and start < self._filed:
-            return self._file.read(start, end - start).tobytes().decode(errors="surrogatepass")
-        return self._bytes[start - self._filed : end - self._filed].decode(errors="surrogatepass")
+            return self._file.read(start, min(end, self._filed) - start).tobytes()
+        return bytes(self._bytes[start - self._filed : end - self._filed])
 
     def __reduce__(self) -> tuple[type["Texts"], tuple[list[str]]]:
         return Texts, (list(self),)
@@ -105,14 +144,24 @@ class Texts(Sequence[str]):
         return len(self) == len(other) and all(map(operator.eq, self, other))
 
 
+def as_written(names: Sequence[str], known: Sequence[str]) -> Texts:
+    """The names, without the escapes of mkcf's own tables where `known` lacks them as they are."""
+    is_known = locate(names, known) != ABSENT
+    pairs = zip(names, is_known, strict=True)
+    return Texts(name if found else unescape(name) for name, found in pairs)
+
+
 def numbered(count: int) -> Texts:
     """The names of samples or features that have none: their positions, from 0."""
     return Texts(map(str, range(count)))
 
 
 def hashes(ids: Sequence[str]) -> NDArray[np.int64]:
-    """64-bit hashes, by which many ids are compared without a Python object for each."""
-    return np.fromiter(map(hash, ids), np.int64, len(ids))
+    """64-bit hashes, by which many ids are compared without a Python object for each.
+
+    An accent may be part of its letter or follow it, as it does in the file names of macOS.
+    """
+    return np.fromiter(map(hash, map(partial(normalize, "NFC"), ids)), np.int64, len(ids))
 
 
 def repeats(ids: Sequence[str]) -> Positions:

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from mkcf.core.quality.metrics import scores
 from mkcf.errors import InputError, UsageError
 from mkcf.io.dataset.labels import Labelling, labels_from_values, read_labels
-from mkcf.io.ids import Texts, locate, repeats
+from mkcf.io.ids import Identity, Texts, locate, no_order, repeats
 from mkcf.io.store.results import REMEDY, ResultFolder, is_result
 from mkcf.io.store.sweeps import Sweep, is_sweep
 from mkcf.options import ReadOptions
@@ -44,7 +44,7 @@ def evaluate(
     for note in found.notes:
         reporter.note(note)
     true = read_truth(truth, options, column, reporter)
-    if isinstance(labels, Result) and true.ids is not None:
+    if isinstance(labels, Result) and (true.ids is not None or found.identity.numbered_rows):
         found = replace(found, ids=_ids_of(labels))
     pairing = pair(found, true, reporter)
     if members:
@@ -114,13 +114,23 @@ def _results_of_sweep(labels: Given) -> dict[int, ResultFolder]:
 
 def _labelling(given: Given, name: str, options: ReadOptions, column: str | None) -> Labelling:
     if isinstance(given, str | os.PathLike):
-        table = Path(given, "labels.tsv") if is_result(Path(given)) else given
-        return read_labels(table, options, column)
+        path = Path(given)
+        folder = path.parent if path.name in ("labels.tsv", "levels.tsv") else path
+        if not is_result(folder):
+            return read_labels(given, options, column)
+        labelling = read_labels(path / "labels.tsv" if path == folder else path, options, column)
+        return replace(labelling, identity=identity_of(ResultFolder(folder).run))
     if column is not None:
         raise UsageError(f"column picks from a file, and {name} is not one.")
     if isinstance(given, Prediction):
         return replace(labels_from_values(given.labels, name), ids=given.ids)
-    return labels_from_values(given.labels if isinstance(given, Result) else given, name)
+    if isinstance(given, Result):
+        return replace(labels_from_values(given.labels, name), identity=identity_of(given.run))
+    return labels_from_values(given, name)
+
+
+def identity_of(run: Mapping[str, Any]) -> Identity:
+    return Identity(**run["store"].get("identity", {}))
 
 
 def _ids_of(result: Result) -> Texts:
@@ -138,6 +148,11 @@ def _ids_of(result: Result) -> Texts:
 
 def _true_rows(found: Labelling, true: Labelling, reporter: Reporter) -> Positions:
     """Each sample's row in the truth, or -1."""
+    for one, other in ((found, true), (true, found)):
+        if other.ids is None and not one.identity.is_ordered:
+            raise no_order(one.origin, other.origin)
+    if found.ids and true.ids is None and len(true.values) == found.identity.numbered_rows:
+        return np.fromiter(map(int, found.ids), np.intp, len(found.ids))
     if found.ids is None or true.ids is None or found.ids == true.ids:
         if len(found.values) != len(true.values):
             raise InputError(
@@ -152,8 +167,11 @@ def _true_rows(found: Labelling, true: Labelling, reporter: Reporter) -> Positio
                 "be joined on ids. If the rows are in the same order, add --id-column none."
             )
     rows = locate(found.ids, true.ids)
-    # Ids that only count the rows, from 0 on one side and from 1 on the other, are no ids.
-    if (rows < 0).any() and _is_counting(found.ids) and len(found.ids) == len(true.ids):
+    identity = found.identity
+    # Ids that count from 0 are row numbers too, if the truth has just as many rows.
+    if len(found.ids) == len(true.ids) and _is_counting(found.ids):
+        identity = Identity(numbered_rows=len(found.ids))
+    if not true.identity.numbered_rows and not identity.may_match(true.ids):
         raise InputError(
             f"{found.origin} numbers its samples from 0, but the ids of {true.origin} start with "
             f"{true.ids[0]!r:.60}. If the rows are in the same order, add --id-column none."

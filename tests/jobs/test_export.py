@@ -174,6 +174,20 @@ def test_a_result_with_no_factors_and_samples_in_no_cluster():
     assert mkcf.evaluate("bare", result.labels)["acc"] == np.mean(labels >= 0)
 
 
+def test_an_export_that_the_user_has_changed_is_not_replaced():
+    fit(write_cells())
+    for _ in range(2):
+        mkcf.export("fit", "out.h5ad", into="cells.h5ad")
+        mkcf.export("kernels.zarr", "matrices")
+    with h5py.File("out.h5ad", "r+") as file:
+        file["obs/mkcf/codes"][0] = -1  # which changes neither the file's size nor its entries
+    Path("matrices/ids.txt").write_text("mine")
+    for source, output in [("fit", "out.h5ad"), ("kernels.zarr", "matrices")]:
+        with pytest.raises(mkcf.InputError, match="will not replace"):
+            mkcf.export(source, output)
+    assert anndata.read_h5ad("out.h5ad").obs["mkcf"].isna().sum() == 1
+
+
 def test_a_wide_factor_is_compressed(monkeypatch):
     monkeypatch.setattr(h5ad, "WIDE", 3)
     result = fit(POINTS)

@@ -11,12 +11,12 @@ from mkcf.errors import InputError, UsageError
 from mkcf.io.dataset import choices
 from mkcf.io.dataset.absence import without_nan_rows
 from mkcf.io.dataset.join import join
+from mkcf.io.dataset.labels import Vector, read_choice, read_vector
 from mkcf.io.dataset.reader import Reader, format_shape
 from mkcf.io.dataset.stack import stack_inputs
-from mkcf.io.dataset.vectors import Vector, read_choice, read_vector
 from mkcf.io.dataset.views import Assembly, covered, restrict
 from mkcf.io.dataset.watch import Watch
-from mkcf.io.ids import MATCHING_BYTES, Groups, Texts
+from mkcf.io.ids import MATCHING_BYTES, Groups, Identity, Texts
 from mkcf.io.sources.protocol import Input
 from mkcf.io.specs import Spec, absolute, redact
 from mkcf.memory import MIB
@@ -79,10 +79,16 @@ class Assembler(Reporter):
             reader.check_options()
             inputs = [one for reading in readings for one in reading.inputs]
             _require_role(inputs, options)
-            self._grant_matching(inputs, vectors)
+            self._require_room(inputs, vectors)
+            stamps: dict[str, Any] = {}
             if options.stack:
                 names = [_spec_name(spec, r.stem) for spec, r in zip(specs, readings, strict=True)]
                 assembly = stack_inputs([self._join(r.inputs) for r in readings], names, self)
+                if reader.ids_await_stack:
+                    ids, stamps["ids"] = reader.stated_ids(
+                        assembly.samples, assembly.ids, "the stack"
+                    )
+                    assembly = replace(assembly, ids=ids)
             else:
                 stems = [reading.stem for reading in readings for _ in reading.inputs]
                 assembly = self._join(_named_apart(inputs, stems))
@@ -92,9 +98,11 @@ class Assembler(Reporter):
         # A list counts by its content, so that one from a pipe is known again.
         read = identity(options) | {name: vector.digest() for name, vector in vectors.items()}
         read |= {"ids": absolute(options.ids)} if options.ids else {}
+        if assembly.identity != Identity():
+            stamps["identity"] = assembly.identity._asdict()
         return Dataset(
             **vars(assembly),
-            fingerprint={"inputs": [reading.stamp for reading in readings], "read": read},
+            fingerprint={"inputs": [reading.stamp for reading in readings], "read": read, **stamps},
             notes=tuple(reader.notes),
             warnings=tuple(reader.warnings),
             held=reader.held + sum(reader.libraries.values()) + _memory(assembly, inputs),
@@ -102,19 +110,26 @@ class Assembler(Reporter):
         )
 
     def _read_vectors(self) -> dict[str, Vector]:
-        vectors, encoding = {}, self._options.encoding
+        vectors: dict[str, Vector] = {}
         for name, spec in named_files(self._options).items():
-            if name == "batch":
-                vectors[name] = read_vector(spec, "--batch", encoding)
-            elif name != "ids":
-                vectors[name] = read_choice(spec, f"--{name.replace('_', '-')}", encoding)
+            if name != "ids":
+                read = read_vector if name == "batch" else read_choice
+                budget = self._reader.remaining.less(sum(one.memory for one in vectors.values()))
+                vectors[name] = read(
+                    spec, f"--{name.replace('_', '-')}", self._options.encoding, budget
+                )
         return vectors
 
-    def _grant_matching(self, inputs: Sequence[Input], vectors: dict[str, Vector]) -> None:
-        """Only a selection can leave so few samples that the job's plan does not cover this."""
-        if "keep_samples" in vectors:
-            rows = sum(one.source.shape[-2] for one in inputs)
-            self._reader.remaining.grant("Selecting the samples", MATCHING_BYTES * rows)
+    def _require_room(self, inputs: Sequence[Input], vectors: dict[str, Vector]) -> None:
+        """To match and move samples. The job's own plan comes too late to refuse that."""
+        options = self._options
+        lists = [one.ids for one in inputs if one.ids is not None]
+        is_joined = any(ids is not lists[0] for ids in lists)
+        if vectors or is_joined or options.stack or options.missing:
+            sizes = [one.source.shape[-2] for one in inputs]
+            matching = MATCHING_BYTES * (sum(sizes) if options.stack else max(sizes))
+            moving = _POSITION_BYTES * sum(sizes) + sum(one.memory for one in vectors.values())
+            self._reader.remaining.grant("Assembling the samples", matching + moving)
 
     def _join(self, views: Sequence[Input]) -> Assembly:
         if self._blocks:  # their columns are other samples, and so stay in place as features do
@@ -131,6 +146,9 @@ class Assembler(Reporter):
 
     def _select(self, assembly: Assembly, vectors: dict[str, Vector]) -> Assembly:
         options = self._options
+        is_whole = all(view.members is None for view in assembly.inputs)
+        if is_whole and not vectors and not options.batch:
+            return assembly
         kept = present = covered(assembly, options.join)
         if not present.any():
             views = "every view" if options.join == "inner" else "any view"

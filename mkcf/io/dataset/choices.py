@@ -7,9 +7,9 @@ from itertools import compress
 import numpy as np
 
 from mkcf.errors import InputError
-from mkcf.io.dataset.vectors import Vector
+from mkcf.io.dataset.labels import Vector
 from mkcf.io.dataset.views import Assembly, members_of
-from mkcf.io.ids import ABSENT, Groups, Texts, locate, numbered, unescape
+from mkcf.io.ids import ABSENT, Groups, Identity, Texts, as_written, locate, no_order, numbered
 from mkcf.io.sources.protocol import Input
 from mkcf.io.sources.selection import select
 from mkcf.progress import Reporter, abridged
@@ -18,9 +18,9 @@ from mkcf.types import Mask, Positions
 
 def chosen_samples(choice: Vector, assembly: Assembly, covered: Mask, reporter: Reporter) -> Mask:
     """Which of the `covered` samples `--keep-samples` keeps."""
-    ids = assembly.ids or numbered(assembly.samples)
     if choice.values is None:
-        names = _as_written(choice.names or (), ids)
+        ids = assembly.ids or numbered(assembly.samples)
+        names = as_written(choice.names or (), ids)
         _count_unknown(choice, locate(names, ids) == ABSENT, ids, "samples", reporter)
         kept = covered & (locate(ids, names) != ABSENT)
     else:
@@ -41,6 +41,7 @@ def keep_features(choice: Vector, views: Sequence[Input], reporter: Reporter) ->
         reporter.warn("--keep-features has no effect, as the inputs hold no features.")
     elif choice.values is None:
         known = Texts(name for view in featured for name in _feature_names(view))
+        choice = replace(choice, names=as_written(choice.names or (), known))
         unknown = locate(choice.names or (), known) == ABSENT
         _count_unknown(choice, unknown, known, "features", reporter)
     elif all(_chosen_features(choice, view) is None for view in featured):
@@ -79,14 +80,6 @@ def with_batches(assembly: Assembly, batches: Groups, reporter: Reporter) -> Ass
     return replace(assembly, inputs=tuple(views), batches=batches)
 
 
-def _as_written(names: Sequence[str], ids: Sequence[str]) -> Texts:
-    """A name that was cut from labels.tsv may carry that file's escapes."""
-    known = locate(names, ids) != ABSENT
-    return Texts(
-        name if found else unescape(name) for name, found in zip(names, known, strict=True)
-    )
-
-
 def _count_unknown(
     choice: Vector, unknown: Mask, known: Sequence[str], what: str, reporter: Reporter
 ) -> None:
@@ -112,6 +105,8 @@ def _entries_of_samples(vector: Vector, assembly: Assembly, subsets: Sequence[Ma
     """
     assert vector.values is not None
     ids, names, count = assembly.ids, vector.names, len(vector.values)
+    if names is None and not assembly.identity.is_ordered:
+        raise no_order(assembly.inputs[0].source.origin, vector.origin)
     if ids is None or names is None or names == ids:
         for subset in (np.ones(assembly.samples, bool), *subsets):
             if np.count_nonzero(subset) == count:
@@ -120,6 +115,11 @@ def _entries_of_samples(vector: Vector, assembly: Assembly, subsets: Sequence[Ma
         raise InputError(
             f"{vector.origin} has {count} values for {subsets[0].sum()} samples, and no ids to "
             "match them by. Give one for each sample, or a table of ids and values."
+        )
+    if ids is None and not Identity(numbered_rows=assembly.samples).may_match(names):
+        raise InputError(
+            f"{vector.origin} has {count} values for {subsets[0].sum()} samples, which have no ids "
+            "to find in it. Give a value for each sample, or name the samples with --ids."
         )
     ids = ids or numbered(assembly.samples)
     entries = locate(ids, names)

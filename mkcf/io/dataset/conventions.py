@@ -3,42 +3,36 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from mkcf.io.dataset import frames, single_cell
-from mkcf.io.dataset.contents import Contents, FoundMatrix, is_vector, matrices_at, walk
+from mkcf.io.dataset import single_cell
 from mkcf.io.dataset.indicators import without_indicators
 from mkcf.io.formats import anndata, loom, netcdf, tenx
+from mkcf.io.formats.contents import Contents, FoundMatrix, is_vector, matrices_at, walk
 from mkcf.io.sources.sparse import Sparse
-from mkcf.io.sources.tree import Array, Frame, Group, Names, Node, Transposed, member
-from mkcf.memory import Budget
+from mkcf.io.sources.tree import Array, Group, Node, Transposed, member
 from mkcf.options import ReadOptions
 
 
-def find_contents(
-    trail: list[Node], path: str, may_turn: bool, options: ReadOptions, budget: Budget
-) -> Contents:
+def find_contents(trail: list[Node], path: str, may_turn: bool, options: ReadOptions) -> Contents:
     """The data at the end of `trail`, which leads from a file's root along `path`.
 
     With `may_turn`, a MATLAB matrix is transposed if the other variables show that it should be.
     """
-    root, picked = trail[0], trail[-1]
-    if isinstance(root, Frame):
-        return frames.from_frame(root, path, options, budget)
+    root = trail[0]
+    picked = trail[-1]
     steps = [step for step in path.split("/") if step]
     for depth, node in reversed(list(enumerate(trail))):
         if not isinstance(node, Group):
             continue
         below = steps[depth:]
-        if (is_mudata := anndata.is_mudata(node)) and below in ([], ["mod"]):
+        is_mudata = anndata.is_mudata(node)
+        if is_mudata and below in ([], ["mod"]):
             return single_cell.from_mudata(node)
         if is_mudata or anndata.is_anndata(node):
-            return single_cell.from_anndata(node, picked, below, options, budget)
+            return single_cell.from_anndata(node, picked, below)
         if loom.is_loom(node):
             return single_cell.from_loom(node, picked, below)
-    if isinstance(picked, Group) and (cells := tenx.find(picked)):
-        counts, barcodes, genes = cells
-        matrix = FoundMatrix("matrix", counts, True, genes)
-        has_id_file = isinstance(barcodes, Names)
-        return Contents([matrix], barcodes, convention="10x", has_id_file=has_id_file)
+    if cells := tenx.find_contents(trail, keeps_all=options.keep_features is not None):
+        return cells
     matrices, unused = matrices_at(picked, steps[-1] if steps else "")
     if may_turn and isinstance(root, Group) and root.is_matlab:
         sizes = {_sample_count(node) for _, node in walk(root) if node.origin != picked.origin}
@@ -49,8 +43,6 @@ def find_contents(
 
 def find_ids(trail: list[Node]) -> Array | None:
     """The ids that go with the array at the end of `trail`, from the nearest group that has any."""
-    if isinstance(root := trail[0], Frame):
-        return frames.id_column(root, Budget())[1]
     for depth, group in reversed(list(enumerate(trail))):
         if not isinstance(group, Group):
             continue

@@ -15,7 +15,7 @@ from mkcf.io.binary import BinaryFile
 from mkcf.io.formats import mtx, numpy, plink, tenx
 from mkcf.io.formats.anndata_legacy import modernized
 from mkcf.io.formats.matlab import v5
-from mkcf.io.formats.text.lines import Text
+from mkcf.io.formats.text import Text
 from mkcf.io.formats.zarr.files import Folder, Zip
 from mkcf.io.sources.raw import file_stamp
 from mkcf.io.sources.sparse import decode
@@ -99,7 +99,7 @@ def _open_by_content(
     if head.startswith(b"PAR1\x15"):  # the byte after the magic opens a Thrift structure
         with missing_extra("parquet", f"Reading {origin}"):
             from mkcf.io.formats import parquet
-        return "Parquet", parquet.Table(path, origin)
+        return "Parquet", parquet.Parquet(path, origin)
     if head.startswith((b"CDF\x01", b"CDF\x02", b"CDF\x05")):
         raise InputError(f"{origin} is classic NetCDF. Convert it with: nccopy -k nc4 IN OUT")
     if _is_hdf5(file):

@@ -5,8 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from mkcf.io.dataset.contents import Contents, FoundMatrix
-from mkcf.io.formats.text.columns import LABEL_NAME
+from mkcf.io.formats.contents import LABEL_NAME, Contents, FoundMatrix
 from mkcf.io.sources.tree import Array
 from mkcf.memory import MIB
 

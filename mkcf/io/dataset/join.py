@@ -7,7 +7,7 @@ import numpy as np
 
 from mkcf.errors import InputError
 from mkcf.io.dataset.views import Assembly, move
-from mkcf.io.ids import ABSENT, Texts, locate, repeats
+from mkcf.io.ids import ABSENT, Identity, Texts, locate, no_order, repeats
 from mkcf.io.sources.protocol import Input
 from mkcf.options import Join
 from mkcf.progress import Reporter
@@ -19,9 +19,16 @@ def join(views: Sequence[Input], how: Join | None, reporter: Reporter) -> Assemb
     named = [view for view in views if view.ids is not None]
     ids = named[0].ids if named else None
     differing = [view for view in named if view.ids is not ids and view.ids != ids]
-    if not differing or (how is None and _share_no_id(named, differing, reporter)):
+    unordered = [view for view in views if not view.is_ordered]
+    if unordered and len(named) < len(views):
+        nameless = next(view for view in views if view.ids is None)
+        raise no_order(unordered[0].source.origin, nameless.source.origin)
+    if not differing or (
+        how is None and not unordered and _share_no_id(named, differing, reporter)
+    ):
         _require_one_length(views)
-        return Assembly(tuple(views), views[0].source.shape[-2], ids)
+        identity = Identity(is_ordered=len(unordered) < len(views))
+        return Assembly(tuple(views), views[0].source.shape[-2], ids, identity=identity)
     _require_ids(views)
     ids, places = _union([view.ids or () for view in views])
     views_of_sample = np.bincount(np.concatenate(places))
@@ -39,7 +46,9 @@ def join(views: Sequence[Input], how: Join | None, reporter: Reporter) -> Assemb
                 f"{_first_ids(view, other)}{_advise_stacking(views)}"
             )
     reporter.note(f"{len(views)} views are joined by id")
-    return Assembly(tuple(map(move, views, places)), len(ids), ids)
+    return Assembly(
+        tuple(map(move, views, places)), len(ids), ids, identity=Identity(views[0].is_ordered)
+    )
 
 
 def _union(lists: Sequence[Sequence[str]]) -> tuple[Texts, list[Positions]]:
@@ -49,8 +58,7 @@ def _union(lists: Sequence[Sequence[str]]) -> tuple[Texts, list[Positions]]:
         found = locate(ids, union)
         new = found == ABSENT
         found[new] = len(union) + np.arange(np.count_nonzero(new))
-        for name in compress(ids, new):
-            union.append(name)
+        union.extend(compress(ids, new))
         places.append(found)
     return union, places
 

@@ -9,15 +9,19 @@ from numpy.typing import NDArray
 from scipy.sparse import coo_array, csr_array, tril, triu
 
 from mkcf.errors import InputError
+from mkcf.io.sources.condensed import Condensed, Triangle
+from mkcf.io.sources.dense import Dense
 from mkcf.io.sources.protocol import DenseSource, Half, Input, Source
 from mkcf.memory import Budget
-from mkcf.types import Floats
+from mkcf.types import Floats, Positions
 
 _ENTRIES = 2**16  # in the sample of one layer, or of all those that share a chunk
 _SAMPLE_BYTES = 48  # for each of those, with the arrays that the checks make
 _TOLERANCE = 1e-4  # between mirrored entries, as a share of the largest
 _NEGLIGIBLE = 1e-2  # on the diagonal, as a share of the largest entry
 _EXTREME = 0.05  # A diagonal entry is at one end of its row if at most this share lies beyond it.
+_JUDGED = 64  # samples, by whose pairs the order of a vector is judged
+_CHANCE = 5  # standard deviations, which pairs in a wrong order don't reach
 
 _Sample: TypeAlias = Floats | csr_array
 
@@ -60,6 +64,43 @@ def doubts(matrices: Input, budget: Budget) -> Iterator[str]:
             yield str(error)
         if is_distance and not source.is_sparse and _diagonal_end(sample, matrices.half) > 0:
             yield f"{what} is largest on its diagonal. If large means near, use --as kernel."
+
+
+def require_upper_order(upper: Condensed, vector: Dense, budget: Budget) -> None:
+    """Refuse a vector of pairs that makes far more sense in the order of the lower triangle."""
+    samples = upper.shape[1]
+    if samples < 16 or math.prod(vector.chunks) > 64 * _ENTRIES or not can_be_read(upper, budget):
+        return
+    chosen = np.sort(np.random.default_rng(0).choice(samples, min(samples, _JUDGED), replace=False))
+    as_upper = _transitivity(upper, chosen)
+    if as_upper > 2 * _CHANCE:
+        return
+    as_lower = _transitivity(Condensed(vector, Triangle("lower"), samples), chosen)
+    if as_lower > max(_CHANCE, 2 * as_upper):
+        raise InputError(
+            f"{vector.origin} seems to list its pairs as (1,0), (2,0), (2,1), ..., the order of a "
+            "lower triangle. If so, add --layout lower. For the order of pdist, (0,1), (0,2), "
+            "(0,3), ..., add --layout condensed."
+        )
+
+
+def _transitivity(triangle: Condensed, chosen: Positions) -> float:
+    """How surely two samples that are near a third are near each other, in standard deviations.
+
+    This is the sum over all triples of the product of their three centred ranks. Pairs in a wrong
+    order belong to unrelated samples, and then the products cancel out.
+    """
+    rows = [triangle.read(slice(1), slice(i, i + 1), slice(None))[0, 0, chosen] for i in chosen]
+    triangle.release()
+    is_pair = ~np.eye(len(chosen), dtype=bool)
+    half = np.nan_to_num(np.array(rows, np.float64))
+    _, codes, counts = np.unique((half + half.T)[is_pair], return_inverse=True, return_counts=True)
+    ranks = np.zeros(is_pair.shape)
+    ranks[is_pair] = (np.cumsum(counts) - counts / 2)[codes]
+    means = ranks.sum(axis=0) / (len(chosen) - 1)
+    centred = is_pair * (ranks - means - means[:, None] + means.mean())
+    spread = math.sqrt(6 * np.trace(np.linalg.matrix_power(centred**2, 3)))
+    return abs(float(np.trace(np.linalg.matrix_power(centred, 3)))) / (spread or 1)
 
 
 def _check_triangles(what: str, sample: _Sample, half: Half | None, other_flags: str) -> None:

@@ -1,37 +1,43 @@
-"""Labels, from mkcf's own table, any other table, or a vector in any container."""
+"""A value for each sample, from any table or container: labels, batches, or a choice."""
 
-import itertools
+import hashlib
 import os
 import re
 import sys
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from mkcf.errors import InputError
-from mkcf.io.dataset.contents import walk
 from mkcf.io.dataset.conventions import find_ids
 from mkcf.io.dataset.detect import File, open_file
 from mkcf.io.dataset.watch import Watch
 from mkcf.io.formats import anndata
-from mkcf.io.formats.text.columns import LABEL_NAME
-from mkcf.io.formats.text.delimited import MISSING, is_number
-from mkcf.io.formats.text.lines import Text
-from mkcf.io.formats.text.table import TOTAL_NAME, Table
-from mkcf.io.ids import Texts, unescape
+from mkcf.io.formats.contents import walk
+from mkcf.io.formats.frames import FrameTable
+from mkcf.io.formats.table import TOTAL_NAME, Roles, Table
+from mkcf.io.formats.text import MISSING, Head, Text, is_number
+from mkcf.io.formats.text_table import HeaderInDoubt, TextTable
+from mkcf.io.ids import Identity, Texts, unescape
+from mkcf.io.sources.encoding import Encoding
 from mkcf.io.sources.sparse import native
-from mkcf.io.sources.tree import Array, Group, as_text, listing, reading
+from mkcf.io.sources.tree import Array, Frame, Group, as_text, listing, reading
 from mkcf.io.specs import redact, split
 from mkcf.memory import Budget
 from mkcf.options import ReadOptions
 from mkcf.types import Mask
 
-_OWN_HEADER = ["id", "cluster", "confidence"]
+_OWN_HEADER = re.compile(r"id\t(cluster\tconfidence|k\d+(\tk\d+)*)")  # labels.tsv and levels.tsv
 _PLAIN_NUMBER = re.compile(r"(?ai)[-+]?(0|[1-9]\d*)([.,]\d+)?(e[-+]\d+)?")  # 007 is text
+_BOOLEAN_LINE = re.compile(r'(?i)(.*[,;\t])?"?(true|false|[01](\.0+(e\+00)?)?)"?')
+_ROW_BYTES = 40  # a value in two forms, whether it is missing, and its id
+_PIECE = 2**13
+_UNLIMITED = Budget()
 
 
 @dataclass(frozen=True)
@@ -42,7 +48,8 @@ class Labelling:
     ids: Sequence[str] | None
     values: NDArray[Any]  # numbers or str; arbitrary where missing
     missing: Mask
-    notes: tuple[str, ...]
+    notes: tuple[str, ...] = ()
+    identity: Identity = field(default_factory=Identity)
 
     @property
     def memory(self) -> int:
@@ -52,16 +59,95 @@ class Labelling:
         return ids + self.values.nbytes + self.missing.nbytes + sum(map(sys.getsizeof, names))
 
 
+@dataclass(frozen=True)
+class Vector:
+    """Values for samples or features, by name or else by position. A plain list has no values."""
+
+    origin: str
+    names: Sequence[str] | None
+    values: NDArray[Any] | None
+    missing: Mask | None = None
+
+    @property
+    def memory(self) -> int:
+        """The bytes that it holds, but for the text of its values."""
+        return sum(getattr(part, "nbytes", 0) for part in (self.names, self.values, self.missing))
+
+    def digest(self) -> str:
+        """A hash of the content, which is the same from a file and from a pipe."""
+        digest = hashlib.sha256()
+        vectors = (self.names, self.values, self.missing)
+        for item in chain.from_iterable(vector for vector in vectors if vector is not None):
+            digest.update(f"{item}\n".encode(errors="surrogatepass"))
+        return digest.hexdigest()
+
+
 def read_labels(
-    spec: str | os.PathLike[str], options: ReadOptions, column: str | None = None
+    spec: str | os.PathLike[str],
+    options: ReadOptions,
+    column: str | None = None,
+    budget: Budget = _UNLIMITED,
 ) -> Labelling:
-    """`column` picks a column of a table or a data frame, or a member of a group."""
+    """`column`, or FILE::column, picks a column of a table or a member of a group."""
     location, path = split(os.fspath(spec))
     with Watch(spec).unchanged(), ExitStack() as stack, reading(redact(location)):
         file = open_file(location, options.encoding, stack)
-        if isinstance(file.root, Text) and not path:
-            return _from_table(Table(file.root, options, Budget()), options, column)
-        return _from_container(file, path, column)
+        if not isinstance(file.root, Text | Frame):
+            return _from_container(file, path, column, budget)
+        table = _open_table(file.root, options, budget)
+        return _from_table(table, options, column or path, "--column")
+
+
+def read_vector(
+    spec: str, flag: str, encoding: str, budget: Budget = _UNLIMITED, may_be_list: bool = False
+) -> Vector:
+    """The vector that a flag names: in a table, the only column beside the ids, or FILE::column."""
+    location, path = split(spec)
+    options = ReadOptions(encoding=encoding)
+    with ExitStack() as stack, reading(redact(location)):
+        file = open_file(location, encoding, stack)
+        root = file.root
+        if isinstance(root, Text) and may_be_list and not path:
+            budget.grant(f"Reading {root.origin}", 8 * sum(1 for _ in root.lines()))
+            if not _are_booleans(root):
+                return Vector(root.origin, Texts(root.names()), None)
+        if isinstance(root, Text | Frame):
+            try:
+                table = _open_table(root, options, budget)
+            except HeaderInDoubt:  # These flags have no --header, and the count will show an error.
+                table = _open_table(root, replace(options, header=True), budget)
+            found = _from_table(table, options, path, f"{flag} {root.origin}::COLUMN", flag)
+        else:
+            found = _from_container(file, path, None, budget)
+    return Vector(found.origin, found.ids, found.values, found.missing)
+
+
+def read_choice(spec: str, flag: str, encoding: str, budget: Budget) -> Vector:
+    """A list of names, or a vector of booleans in which a missing value counts as false."""
+    vector = read_vector(spec, flag, encoding, budget, may_be_list=True)
+    values = vector.values
+    if values is None or vector.missing is None:
+        return vector
+    given = values[~vector.missing]
+    distinct = list(set(given) if given.dtype == object else np.unique(given))[:9]
+    words = {str(value).lower().removesuffix(".0") for value in distinct}
+    if words <= {"true", "false"} or (words <= {"0", "1"} and len(values) > 2):
+        true = [value for value in distinct if str(value).lower()[0] in "t1"]
+        return Vector(vector.origin, vector.names, np.isin(values, true) & ~vector.missing)
+    if vector.names is not None or values.dtype.kind == "f":
+        raise InputError(
+            f"{flag} takes a list of names or a vector of booleans, but {vector.origin} has values "
+            f"such as {max(words)!r:.60}. Save the names that you want, one a line."
+        )
+    return Vector(vector.origin, Texts(map(str, given)), None)
+
+
+def _are_booleans(text: Text) -> bool:
+    """Two lines could be the samples 0 and 1. Above more, the first line may be a header."""
+    lines = filter(None, map(str.strip, text.lines()))
+    first = list(islice(lines, 4))
+    below_header = chain(first[len(first) > 3 :], lines)
+    return len(first) > 2 and all(map(_BOOLEAN_LINE.fullmatch, below_header))
 
 
 def labels_from_values(values: ArrayLike, origin: str) -> Labelling:
@@ -76,42 +162,45 @@ def labels_from_values(values: ArrayLike, origin: str) -> Labelling:
     return Labelling(origin, None, _strings(array), np.array(missing), ())
 
 
-def _from_table(table: Table, options: ReadOptions, stated: str | None) -> Labelling:
-    if not table.header and len(table.cells(0)) == 1 and all(table.numeric) and stated is None:
-        ((_, row),) = table.rows()
+def _open_table(source: Text | Frame, options: ReadOptions, budget: Budget) -> Table:
+    if isinstance(source, Frame):
+        return FrameTable(source, budget)
+    return TextTable(Head(source, options.delimiter, budget), options)
+
+
+def _from_table(
+    table: Table, options: ReadOptions, stated: str, advice: str, flag: str = "--column"
+) -> Labelling:
+    """`advice` says how to pick a column, if none is `stated`."""
+    everything = range(table.width)
+    is_one_row = not table.header and len(table.cells(0)) == 1
+    if is_one_row and not stated and all(table.kind(i) == "number" for i in everything):
+        row = [table.cells(i)[0] for i in everything]
         note = f"{table.origin}: {len(row)} labels in one row"
         return Labelling(table.origin, None, _typed(row), np.zeros(len(row), bool), (note,))
-    candidates, id_column = table.named(LABEL_NAME) or table.columns, table.id_column
-    if len(table.columns) == 2 and id_column is None and options.id_column is None:
-        first, second = table.columns
-        if table.is_distinct(first) and not table.is_distinct(second):  # ids that are numbers
-            candidates, id_column = [second], first
-            table.id_column = first
-    if stated is not None:
-        candidates = [table.find(stated, "--column")]
-    if len(candidates) != 1:
-        raise InputError(
-            f"{table.origin} has no one column that is plainly the labels. Pick one of "
-            f"{table.names(range(table.width))} with --column."
-        )
-    (column,), is_own = candidates, table.header == _OWN_HEADER
-    ids, cells = Texts(), []
-    for _, row in table.rows():
-        cells.append(sys.intern(row[column].strip()))
-        if id_column is not None and id_column != column:
-            ids.append(unescape(row[id_column]) if is_own else row[id_column].strip())
+    column = table.find(stated, flag) if stated else None
+    roles = Roles(table, options, column)
+    column = roles.labels(column, advice, by_name=flag == "--column")
+    is_own = _OWN_HEADER.fullmatch("\t".join(table.header or ())[:999])
+    ids = Texts()
+    cells: list[str] = []
+    for rows in table.blocks([column] if roles.ids in (None, column) else [column, roles.ids or 0]):
+        table.require_room(len(cells), _ROW_BYTES)
+        cells += map(sys.intern, map(str.strip, rows.texts[0]))
+        ids.extend(map(unescape if is_own else str.strip, chain(*rows.texts[1:])))
     notes = []
-    if ids and not is_own and TOTAL_NAME.fullmatch(ids[-1]) and cells[-1] not in cells[:-1]:
+    if ids and not is_own and TOTAL_NAME.fullmatch(ids[-1]) and cells.count(cells[-1]) == 1:
         notes.append(f"{table.origin}: left out the last row, {ids[-1]}")
-        ids, cells = Texts(itertools.islice(ids, len(ids) - 1)), cells[:-1]
-    words = [cell for cell in cells if cell not in MISSING and not is_number(cell)]
-    if len(words) == 1 and table.numeric[column]:
+        cells.pop()
+        ids = Texts(islice(ids, len(cells)))
+    words = [cell for cell in set(cells) - MISSING if not is_number(cell)]
+    if len(words) == 1 and table.kind(column) == "number" and cells.count(words[0]) == 1:
         raise InputError(
             f"{table.origin}: every label in column {table.name(column)} is a number except "
             f"{words[0]!r:.60}. Correct or remove that row or, if it is the header, give --header."
         )
-    note = f"{len(cells)} labels in column {table.name(column)} ({table.interpretation()})"
-    missing = np.fromiter((cell in MISSING for cell in cells), bool, len(cells))
+    note = f"{len(cells)} labels in column {table.name(column)} ({roles.description()})"
+    missing = np.fromiter(map(MISSING.__contains__, cells), bool, len(cells))
     notes.insert(0, f"{table.origin}: {note}")
     return Labelling(table.origin, ids if any(ids) else None, _typed(cells), missing, tuple(notes))
 
@@ -128,47 +217,55 @@ def _typed(cells: Sequence[str]) -> NDArray[Any]:
 
 def _strings(cells: Iterable[object]) -> NDArray[Any]:
     """Equal labels share one str. NumPy's own text would pad each to the longest."""
-    return np.array([sys.intern(as_text(cell)) for cell in cells], object)
+    return np.fromiter((sys.intern(as_text(cell)) for cell in cells), object)
 
 
-def _from_container(file: File, path: str, column: str | None) -> Labelling:
+def _from_container(file: File, path: str, column: str | None, budget: Budget) -> Labelling:
     trail = file.trail(path)
-    if isinstance(group := trail[-1], Group) and not (group.get("codes") or group.get("mask")):
+    group = trail[-1]
+    if isinstance(group, Group) and not (group.get("codes") or group.get("mask")):
         frame = "obs/" if _has_obs(group) else ""
-        trail = file.trail(path := f"{path}/{frame}{column or _only_vector(group)}")
-    node = trail[-1]
-    values, missing = anndata.column(node, trail[-2] if len(trail) > 1 else None)
-    if values.dtype.kind in "OSTU":
-        values = _strings(values)
-        missing |= values == ""
-    elif values.dtype.kind in "biuf":
-        missing |= np.isnan(values)
-        values = values.astype(native(values.dtype))
+        trail = file.trail(f"{path}/{frame}{_member_named(group, column)}")
+    vector = anndata.vector(trail[-1], trail[-2] if len(trail) > 1 else None)
+    origin = vector.origin
+    if not vector.size:
+        raise InputError(f"{origin} is empty.")
+    names = find_ids(trail)
+    names = names if names and names.size == vector.size else None
+    decoding = max(one.read_cost(one.step(_PIECE)) for one in (vector, names or vector))
+    row_bytes = _ROW_BYTES if names or vector.is_text else 2 * vector.dtype.itemsize + 3
+    budget.grant(f"Reading {origin}", decoding + row_bytes * vector.size)
+    if vector.is_text:
+        values = _strings(vector.entries(_PIECE))
+        missing = values == ""
+    elif vector.is_numeric:
+        encoding = Encoding(vector)
+        values = vector.values().view(encoding.dtype)
+        missing = encoding.is_missing(values) | np.isnan(values)
+        values = values.astype(native(values.dtype), copy=False)
     else:
-        raise InputError(f"{node.origin} holds {values.dtype} values, which are not labels.")
-    if not len(values):
-        raise InputError(f"{node.origin} is empty.")
-    ids, note = None, f"{node.origin}: {len(values)} labels"
-    if (names := find_ids(trail)) and names.size == len(values):
-        ids, note = Texts(map(as_text, names.whole())), f"{note}, with ids from {names.origin}"
-    return Labelling(node.origin, ids, values, missing, (note,))
+        raise InputError(f"{origin} holds {vector.dtype} values, which are not labels.")
+    ids = Texts(map(as_text, names.entries(_PIECE))) if names else None
+    note = f"{origin}: {len(values)} labels" + (f", with ids from {names.origin}" if names else "")
+    return Labelling(origin, ids, values, missing, (note,))
 
 
 def _has_obs(group: Group) -> bool:
     return anndata.is_anndata(group) or anndata.is_mudata(group)
 
 
-def _only_vector(group: Group) -> str:
-    if _has_obs(group) or anndata.index(group):
-        frame = group.get("obs") or group
-        names = listing(frame) if isinstance(frame, Group) else ""
-    else:
-        vectors = [
-            path
-            for path, node in walk(group)
-            if isinstance(node, Array) and node.is_vector and node.size > 1 and path != "ids"
-        ]
+def _member_named(group: Group, column: str | None) -> str:
+    """The `column` of a group or its `obs`, in any letter case, or else its only vector."""
+    frame = group.get("obs") if _has_obs(group) else group
+    frame = frame if isinstance(frame, Group) else group
+    if column is not None:
+        alike = () if frame.get(column) else frame.sorted_names()
+        return next((name for name in alike if name.casefold() == column.casefold()), column)
+    if not anndata.index(frame):
+        arrays = ((path, node) for path, node in walk(group) if isinstance(node, Array))
+        vectors = [p for p, node in arrays if node.is_vector and node.size > 1 and p != "ids"]
         if len(vectors) == 1:
             return vectors[0]
-        frame, names = group, listing(group)
-    raise InputError(f"Pick the labels in {frame.origin} with FILE::path or --column.{names}")
+    raise InputError(
+        f"Pick the labels in {frame.origin} with FILE::path or --column.{listing(frame)}"
+    )

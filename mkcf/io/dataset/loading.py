@@ -8,10 +8,10 @@ import numpy as np
 
 from mkcf.errors import MkcfError
 from mkcf.io.dataset.assembler import Assembler, Dataset
-from mkcf.io.dataset.contents import walk
 from mkcf.io.dataset.detect import File
 from mkcf.io.dataset.opening import opening
 from mkcf.io.dataset.reader import Reader
+from mkcf.io.formats.contents import walk
 from mkcf.io.ids import Groups
 from mkcf.io.sources.sparse import Sparse
 from mkcf.io.sources.tree import Array, Group, Node, Opaque, reading

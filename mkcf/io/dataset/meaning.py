@@ -6,26 +6,17 @@ from dataclasses import dataclass, replace
 
 from mkcf.errors import InputError
 from mkcf.io.dataset import kernel_check
-from mkcf.io.dataset.contents import FoundMatrix
+from mkcf.io.formats.contents import FoundMatrix
 from mkcf.io.sources import limits
 from mkcf.io.sources.condensed import Condensed, Triangle
 from mkcf.io.sources.dense import Dense
-from mkcf.io.sources.protocol import Half, Input
+from mkcf.io.sources.protocol import Input
 from mkcf.io.sources.sparse import Sparse
 from mkcf.io.sources.tree import Array, Shape
 from mkcf.memory import Budget
-from mkcf.options import ReadOptions, Role
+from mkcf.options import ReadOptions
 
 SAY_WHAT = "Say what it is: --as distance if small means near, or --as kernel if large does."
-
-
-@dataclass(frozen=True)
-class FoundPairs(FoundMatrix):
-    """A matrix of pairs in a file that shows its own layout."""
-
-    half: Half | None = None
-    triangle: Triangle | None = None  # if the node is a vector that holds one
-    role: Role | None = None  # where the format settles it
 
 
 @dataclass(frozen=True)
@@ -69,19 +60,21 @@ class Meaning:
         if not rows * columns * source.layers:
             raise InputError(f"{source.origin} is empty: its shape is {format_shape(shape)}.")
         names = tuple(f"{name}.{i}" for i in range(source.layers)) if len(shape) == 3 else (name,)
-        own = matrix if isinstance(matrix, FoundPairs) else FoundPairs(name, matrix.node)
-        role = options.role or own.role
+        role = options.role or matrix.role
         pairs = Input(names, role or "kernel", source, skips_missing=options.missing == "skip")
+        features = replace(pairs, role="features")
         if self.columns is not None:
             return pairs
         if role == "features":
-            if own.half or own.triangle:
+            if matrix.half or matrix.triangle:
                 raise InputError(f"{source.origin} holds pairs, not features. {SAY_WHAT}")
-            return Input(names, "features", source)
-        if not source.is_sparse and (triangle := own.triangle or self._triangle(source)):
+            return features
+        if not source.is_sparse and (triangle := matrix.triangle or self._triangle(source)):
             if not (role or triangle.has_diagonal):
                 raise InputError(f"{source.origin} is a triangle with no diagonal. {SAY_WHAT}")
             square = Condensed(source, triangle, triangle.samples(rows * columns) or 0)
+            if not (matrix.triangle or options.layout):
+                kernel_check.require_upper_order(square, source, self.budget)
             return replace(pairs, source=square, half=triangle.half)
         if min(rows, columns) == 1 and not (matrix.name or matrix.is_features or role):
             could_be_pairs = Triangle().samples(rows * columns) is not None
@@ -91,20 +84,20 @@ class Meaning:
                 + ", or --as distance if it lists all pairs as pdist does" * could_be_pairs
                 + "."
             )
-        half = own.half or (options.layout if options.layout in ("upper", "lower") else None)
+        half = matrix.half or (options.layout if options.layout in ("upper", "lower") else None)
         if rows != columns or (matrix.is_features and not (role or half)):
-            return Input(names, "features", source)
+            return features
         return replace(pairs, half=half)
 
     def _triangle(self, source: Dense) -> Triangle | None:
         """A vector is a condensed matrix if the options say that it holds pairs."""
         layers, rows, columns = source.shape
-        is_stated = self.options.layout == "condensed"
-        if layers > 1 or min(rows, columns) > 1 or not (is_stated or self.options.role):
+        layout = self.options.layout
+        if layers > 1 or min(rows, columns) > 1 or not (layout or self.options.role):
             return None
         if Triangle().samples(rows * columns) is not None:
-            return Triangle()
-        if is_stated:
+            return Triangle("lower" if layout == "lower" else "upper")
+        if layout:
             raise InputError(
                 f"{source.origin} has {rows * columns:,} values, but a condensed matrix of n "
                 "samples has n(n - 1)/2. Check that it is whole."

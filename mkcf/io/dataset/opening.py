@@ -5,13 +5,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
 from mkcf.errors import BudgetError
-from mkcf.memory import BASELINE, DEFAULT_AIM, MIB, Budget
+from mkcf.memory import MIB, Budget
 from mkcf.spans import round_up
 
 # Inputs are opened before the compiler starts, so this much of the baseline is free for them.
 FREE = 48 * MIB
-# The libraries alone take more than this, so such a budget only asks what the job needs.
-HOPELESS = BASELINE // 2
 
 
 @dataclass(frozen=True)
@@ -39,8 +37,7 @@ def opening(budget: Budget) -> Iterator[Budget]:
         yield budget
         return
     always_free = budget.reserved + FREE
-    limit = DEFAULT_AIM if budget.limit < HOPELESS else max(budget.limit, always_free)
-    tally = _Tally(limit, budget.reserved)
+    tally = _Tally(max(budget.limit, always_free), budget.reserved)
     try:
         yield tally
     except BudgetError as error:

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -11,19 +12,20 @@ import numpy as np
 
 from mkcf.errors import InputError
 from mkcf.io.dataset import kernel_check, missing_chunks, tables
-from mkcf.io.dataset.contents import Contents, FoundMatrix
 from mkcf.io.dataset.conventions import find_contents
 from mkcf.io.dataset.detect import File, open_file
-from mkcf.io.dataset.meaning import FoundPairs, Meaning, format_shape, safe_name
+from mkcf.io.dataset.meaning import Meaning, format_shape, safe_name
+from mkcf.io.formats import anndata, plink
+from mkcf.io.formats.contents import Contents, FoundMatrix, IdList
 from mkcf.io.formats.numpy import open_memory
-from mkcf.io.formats.text.lines import Text
-from mkcf.io.ids import Texts, locate, repeats
+from mkcf.io.formats.text import Text
+from mkcf.io.ids import MATCHING_BYTES, REPEATS_BYTES, Texts, locate, repeats
 from mkcf.io.sources.condensed import Condensed
 from mkcf.io.sources.dense import Dense
 from mkcf.io.sources.protocol import Input
 from mkcf.io.sources.selection import select
 from mkcf.io.sources.sparse import Sparse
-from mkcf.io.sources.tree import Array, Frame, Names, Transposed, as_text, first_few, reading
+from mkcf.io.sources.tree import Array, Frame, Group, Names, Transposed, as_text, first_few, reading
 from mkcf.io.specs import Spec, redact, split, stem
 from mkcf.memory import Budget
 from mkcf.options import ReadOptions
@@ -31,13 +33,12 @@ from mkcf.options import ReadOptions
 __all__ = ["Reader", "Reading", "format_shape"]
 
 _TEXT_OBJECT = 128  # bytes for a short string while it is a Python object
-_MATCHING_BYTES = 24  # for each id, while they are searched for repeats
 # The options that only some inputs heed, and which those are.
 _HEEDED_BY = {
     "delimiter": "a text table",
     "header": "a text table",
     "encoding": "text",
-    "id_column": "a table of samples",
+    "id_column": "a table",
     "drop_columns": "a table",
     "value_column": "read with --layout edges",
     "transpose": "a table or a plain array of features",
@@ -70,6 +71,7 @@ class Reader:
         self.warnings: list[str] = []
         self.held = 0  # bytes that stay in memory while the inputs are open
         self.libraries: dict[str, int] = {}  # counted once, by the job's plan
+        self.ids_await_stack = False  # whether --ids lists more samples than one input has
         self._heeded: set[str] = set()  # the options that have had an effect
 
     @property
@@ -97,7 +99,7 @@ class Reader:
                 if (vector := matrix.ids or contents.ids) not in ids_read:
                     ids_read[vector] = self._ids(vector, one)
                 ids, ids_stamp = ids_read[vector]
-                inputs.append(replace(one, ids=ids))
+                inputs.append(replace(one, ids=ids, is_ordered=contents.is_ordered))
                 arrays.append(stamp | ({"ids": ids_stamp} if matrix.ids and ids_stamp else {}))
         if contents.unused:
             self.notes.append(f"{file.root.origin}: not used as data: {first_few(contents.unused)}")
@@ -106,39 +108,62 @@ class Reader:
 
     def check_options(self) -> None:
         """Once all inputs are read, tell of the options that none of them heeded."""
-        options, defaults = self._options, ReadOptions()
+        options = self._options
+        defaults = ReadOptions()
         if options.layout and "layout" not in self._heeded:
-            form = {"condensed": "a vector", "edges": "a text table"}.get(
-                options.layout, "a square"
-            )
+            forms = {"condensed": "a vector", "edges": "a table"}
+            form = forms.get(options.layout, "a square or a vector")
             raise InputError(
                 f"--layout {options.layout} is for {form} of pairs, and no input is read as one. "
                 "Leave it out, or pick the array with FILE::path."
             )
         for name, kind in _HEEDED_BY.items():
-            if (value := getattr(options, name)) != getattr(defaults, name):
+            value = getattr(options, name)
+            if value != getattr(defaults, name) and name not in self._heeded:
                 flag = "--" + "no-" * (value is False) + name.replace("_", "-")
-                if name not in self._heeded:
-                    self.warnings.append(f"{flag} has no effect: no input is {kind}.")
+                self.warnings.append(f"{flag} has no effect: no input is {kind}.")
 
     def _contents(self, file: File, path: str) -> Contents:
-        options, is_block = self._options, self._columns is not None
-        if tables.holds_table(file) and not path:
-            table = tables.read_table(file, options, self.remaining, self._stated_ids, is_block)
-            self._heeded |= table.heeded
-            contents: Contents = table
+        options = self._options
+        root = file.root
+        if path or not (isinstance(root, Text) or file.format == plink.FORMAT):
+            contents = self._container(file, path)
         else:
-            may_turn = not (is_block or options.transpose)
-            contents = find_contents(file.trail(path), path, may_turn, options, self.remaining)
-            if isinstance(file.root, Frame):
-                self._heeded |= {"id_column", "drop_columns"}
-            elif "obsm" in path.split("/"):
-                self._heeded.add("drop_columns")
+            text = root if isinstance(root, Text) else None
+            found = plink.read_matrix(root.origin, text, options, self._stated_ids, self.remaining)
+            self._heeded |= {"encoding"} if found else {"encoding", "delimiter", "header"}
+            contents = found or self._table(root, "")
         self.side_files += [contents.ids.origin] if contents.ids and contents.has_id_file else []
         self.warnings += contents.warnings
-        self.held += contents.held
-        self.libraries |= contents.libraries
+        self._heeded |= contents.heeded
         return contents
+
+    def _container(self, file: File, path: str) -> Contents:
+        trail = file.trail(path)
+        root = trail[0]
+        picked = trail[-1]
+        if isinstance(root, Frame):
+            contents = self._table(root, path)
+            self.held += root.held
+            self.libraries |= root.libraries
+            return contents
+        if not isinstance(picked, Group) or not (index := anndata.index(picked)):
+            may_turn = self._columns is None and not self._options.transpose
+            return find_contents(trail, path, may_turn, self._options)
+        contents = self._table(anndata.DataFrame(picked), "")
+        found = replace(contents.matrices[0], name=path.rpartition("/")[2])
+        if found.is_pairs or "uns" in path.split("/") or self._options.id_column:
+            return replace(contents, matrices=[found])
+        # The rows of any other frame are the file's cells or genes, whatever its columns hold.
+        found = replace(found, is_features=True)
+        return replace(contents, matrices=[found], ids=index, convention="AnnData")
+
+    def _table(self, source: Any, picked: str) -> Contents:
+        is_block = self._columns is not None
+        options = self._options
+        return tables.read_table(
+            source, picked, options, self._stated_ids, self.remaining, is_block
+        )
 
     def _transposed(self, contents: Contents, file: File) -> Contents:
         if contents.convention:
@@ -148,14 +173,13 @@ class Reader:
                 "says which axis holds the samples"
             )
             return contents
-        # A table's ids name its rows. A container's vector of ids names the samples, come what may.
-        is_table = isinstance(file.root, Text | Frame)
-        side, ids = (contents.ids, None) if is_table else (None, contents.ids)
+        # A container's vector of ids names the samples, on whichever axis they lie.
+        side, ids = (contents.ids, None) if contents.is_table else (None, contents.ids)
         matrices = []
         for matrix in contents.matrices:
             node, names = matrix.node, matrix.ids if matrix.ids is not ids else None
             is_half = self._options.layout in ("upper", "lower") and len(set(node.shape)) == 1
-            if isinstance(matrix, FoundPairs) or len(node.shape) != 2 or is_half:
+            if matrix.is_pairs or len(node.shape) != 2 or is_half:
                 matrices.append(replace(matrix, ids=matrix.ids or side))
                 continue
             self._heeded.add("transpose")
@@ -186,6 +210,10 @@ class Reader:
             if matrix.feature_names:
                 names, _ = self.texts(matrix.feature_names, one.source.shape[-1], "features")
                 one = replace(one, feature_names=names)
+            if matrix.columns is not None:
+                names = Texts(map(names.__getitem__, matrix.columns.tolist()))
+                source = select(one.source, None, matrix.columns)
+                one = replace(one, source=source, feature_names=names)
         else:
             if matrix.feature_names and (ids := matrix.ids or contents.ids):
                 one = self._with_columns_as_rows(one, matrix.feature_names, ids)
@@ -235,7 +263,7 @@ class Reader:
         layouts = {one.half, "condensed" if is_condensed else None}
         if self._options.layout in layouts or one.half == "either":
             self._heeded.add("layout")
-        is_stated = self._options.role or (isinstance(matrix, FoundPairs) and matrix.role)
+        is_stated = self._options.role or matrix.role
         if one.half == "either" or (is_stated and is_condensed):
             return
         if not kernel_check.can_be_read(one.source, self.remaining):
@@ -246,13 +274,15 @@ class Reader:
             kernel_check.require_kernel(one, self.remaining)
 
     @cached_property
-    def _stated_ids(self) -> Names | None:
+    def _stated_ids(self) -> IdList | None:
         """Those of --ids, which may come from a pipe, and so are read only once."""
-        if (location := self._options.ids) is None:
+        location = self._options.ids
+        if location is None:
             return None
         with reading(redact(location)):
             ids = tables.read_ids(location, self._options.encoding, self._stack)
-        if ids.texts and any(all(mark in name for name in ids.texts) for mark in "\t,"):
+        self._heeded.add("encoding")
+        if any(all(mark in name for name in ids.texts) for mark in "\t,"):
             self.warnings.append(
                 f"{ids.origin} seems to have several columns, but each whole line is taken for an "
                 f"id, such as {ids.texts[0]!r:.60}. To use one column, save it alone."
@@ -262,26 +292,52 @@ class Reader:
 
     def _ids(self, own: Array | None, one: Input) -> tuple[Texts | None, Any]:
         """The ids of an array's samples, and their stamp."""
-        count, stated = one.source.shape[-2], self._stated_ids
-        if (vector := stated or own) is None:
+        count = one.source.shape[-2]
+        stated = self._stated_ids
+        if stated and self._options.stack and stated.size > count + stated.may_have_header:
+            self.ids_await_stack = True
+            stated = None
+        if stated:
+            is_named = own is not None and own.size == count
+            own_ids = self.texts(own, count, "samples")[0] if own and is_named else None
+            return self.stated_ids(count, own_ids, one.source.origin)
+        if own is None:
             return None, None
-        if stated and stated.size != count:
+        ids, stamp = self.texts(own, count, "samples")
+        self._tell_of(ids, own.origin)
+        return ids, _digest(ids) if own.origin in self.side_files else stamp
+
+    def stated_ids(self, count: int, own: Sequence[str] | None, origin: str) -> tuple[Texts, str]:
+        """The ids that --ids gives to so many samples in place of their `own`, and their stamp."""
+        stated = self._stated_ids
+        assert stated
+        ids = stated.for_samples(count)
+        if ids is None:
             raise InputError(
-                f"{stated.origin} has {stated.size} ids, but {one.source.origin} has {count} "
-                "samples. Give one id a line, with no header."
+                f"{stated.origin} has {stated.size} ids, but {origin} has {count} samples. "
+                "Give one id a line, with no header."
             )
-        ids, stamp = (stated.texts, None) if stated else self.texts(vector, count, "samples")
-        if stated and own and own is not stated and own.size == count:
-            _require_same_places(self.texts(own, count, "samples")[0], own.origin, stated)
-        if stated or vector.origin in self.side_files:
-            stamp = _digest(ids)
-        self.notes.append(f"{vector.origin}: sample ids, starting with {ids[0]!r:.60}")
-        if len(repeated := repeats(ids)):
+        self.remaining.grant(f"Reading {stated.origin}", MATCHING_BYTES * count)
+        # The same ids in another order would mislabel the rows.
+        places = locate(ids, own or ())
+        for row in np.flatnonzero((places >= 0) & (places != np.arange(count))).tolist():
+            if own and own[row] != ids[row]:
+                raise InputError(
+                    f"{stated.origin} has {ids[row]!r:.60} for sample {row}, but {origin} has it "
+                    f"for sample {places[row]}. --ids names the rows in their order: leave it out."
+                )
+        self._tell_of(ids, stated.origin)
+        return ids, _digest(ids)
+
+    def _tell_of(self, ids: Texts, origin: str) -> None:
+        self.notes.append(f"{origin}: sample ids, starting with {ids[0]!r:.60}")
+        self.remaining.grant(f"Reading {origin}", REPEATS_BYTES * len(ids))
+        repeated = repeats(ids)
+        if len(repeated):
             self.warnings.append(
-                f"{vector.origin}: {len(repeated)} ids repeat an earlier one, such as "
+                f"{origin}: {len(repeated)} ids repeat an earlier one, such as "
                 f"{ids[repeated[0]]!r:.60}. The labels cannot be joined on them."
             )
-        return ids, stamp
 
     def texts(self, vector: Array, count: int, what: str) -> tuple[Texts, Any]:
         """Names for `count` samples or features, and their stamp."""
@@ -292,27 +348,16 @@ class Reader:
         if isinstance(vector, Names):
             self.held += vector.texts.nbytes
             return vector.texts, None
-        missing_chunks.require_entries(vector, survey := vector.survey())
-        self.surveyed.append((vector, stamp := survey and survey.stamp))
-        step, texts = vector.step(2**10), Texts()
-        working = vector.read_cost(step) + step * _TEXT_OBJECT + _MATCHING_BYTES * count
-        self.remaining.grant(f"Reading {vector.origin}", working + 8 * count)
-        for piece in vector.pieces(step):
-            for value in piece:
-                texts.append(as_text(value))
+        survey = vector.survey()
+        missing_chunks.require_entries(vector, survey)
+        stamp = survey and survey.stamp
+        self.surveyed.append((vector, stamp))
+        step = vector.step(2**10)
+        working = vector.read_cost(step) + step * _TEXT_OBJECT + REPEATS_BYTES * count
+        self.remaining.grant(f"Reading {vector.origin}", working)
+        texts = Texts(as_text(value) for piece in vector.pieces(step) for value in piece)
         self.held += texts.nbytes
         return texts, stamp
-
-
-def _require_same_places(own: Texts, origin: str, stated: Names) -> None:
-    """New ids may replace a file's own, but the same ids in another order would mislabel it."""
-    places = locate(stated.texts, own)
-    for row in np.flatnonzero((places >= 0) & (places != np.arange(len(places)))).tolist():
-        if own[row] != stated.texts[row]:
-            raise InputError(
-                f"{stated.origin} has {stated.texts[row]!r:.60} for sample {row}, but {origin} has "
-                f"it for sample {places[row]}. --ids names the rows in their order: leave it out."
-            )
 
 
 def _digest(ids: Texts) -> str:

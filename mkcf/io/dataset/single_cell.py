@@ -3,18 +3,13 @@
 from dataclasses import replace
 
 from mkcf.errors import InputError
-from mkcf.io.dataset.contents import Contents, FoundMatrix, matrices_at
-from mkcf.io.dataset.frames import numeric_columns
 from mkcf.io.formats import anndata, loom
+from mkcf.io.formats.contents import Contents, FoundMatrix, matrices_at
 from mkcf.io.sources.sparse import decode
 from mkcf.io.sources.tree import Array, Group, Node, Transposed, listing, member
-from mkcf.memory import Budget
-from mkcf.options import ReadOptions
 
 
-def from_anndata(
-    root: Group, picked: Node, steps: list[str], options: ReadOptions, budget: Budget
-) -> Contents:
+def from_anndata(root: Group, picked: Node, steps: list[str]) -> Contents:
     """`picked` lies at `steps` below `root`, which may also be MuData's own annotations."""
     if steps in ([], ["raw"]):
         assert isinstance(picked, Group)
@@ -22,18 +17,7 @@ def from_anndata(
             raise InputError(f"{picked.origin} has no X; pick a matrix with ::.{listing(picked)}")
         picked, steps = decode(main), [*steps, "X"]
     section = steps[0]
-    warnings: list[str] = []
-    if isinstance(picked, Group) and anndata.index(picked):
-        if steps[-2:-1] not in (["obsm"], ["varm"]):
-            raise InputError(f"{picked.origin} is a data frame. Pick a matrix, or save it as CSV.")
-        columns = dict(anndata.columns(picked))
-        if unknown := [name for name in options.drop_columns if columns.pop(name, None) is None]:
-            raise InputError(f"--drop-columns {unknown[0]} names no column of {picked.origin}.")
-        drop_labels = not options.drop_columns
-        matrix, unused, warnings = numeric_columns(picked.origin, columns, drop_labels, budget)
-        matrices = [replace(matrix, name=steps[-1], is_features=True)]
-    else:
-        matrices, unused = matrices_at(picked, steps[-1])
+    matrices, unused = matrices_at(picked, steps[-1])
     is_raw = section in ("raw", "raw.X")  # the second is its name in files from before version 0.7
     genes = anndata.index(member(root, "raw", "var") if is_raw else root.get("var"))
     if section in ("X", "layers", "raw.X") or steps == ["raw", "X"]:
@@ -41,7 +25,7 @@ def from_anndata(
     elif section == "obsm":
         matrices = [replace(m, is_features=True) for m in matrices]
     ids = genes if {"varm", "varp"} & set(steps[:2]) else anndata.index(root.get("obs"))
-    return Contents(matrices, None if section == "uns" else ids, unused, "AnnData", warnings)
+    return Contents(matrices, None if section == "uns" else ids, unused, "AnnData")
 
 
 def from_mudata(root: Group) -> Contents:

@@ -1,13 +1,13 @@
 """Views of one set of samples, where each view may lack some of them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import compress
 
 import numpy as np
 
 from mkcf.errors import InputError
-from mkcf.io.ids import ABSENT, Groups, Texts, numbered
+from mkcf.io.ids import ABSENT, Groups, Identity, Texts
 from mkcf.io.sources.protocol import Input
 from mkcf.io.sources.selection import rises, select
 from mkcf.options import Join
@@ -22,6 +22,7 @@ class Assembly:
     ids: Sequence[str] | None
     origins: Groups | None = None  # the stacked input that each sample came from
     batches: Groups | None = None
+    identity: Identity = field(default_factory=Identity)
 
 
 def move(view: Input, places: Positions) -> Input:
@@ -58,7 +59,8 @@ def restrict(assembly: Assembly, kept: Mask, least: int, reporter: Reporter) -> 
 
     Samples without ids are named by their old positions, so that their labels can be joined back.
     """
-    places, samples = np.where(kept, np.cumsum(kept) - 1, ABSENT), int(kept.sum())
+    places = np.where(kept, np.cumsum(kept) - 1, ABSENT)
+    samples = int(kept.sum())
     views = []
     for view in assembly.inputs:
         found = places[members_of(view)]
@@ -72,7 +74,10 @@ def restrict(assembly: Assembly, kept: Mask, least: int, reporter: Reporter) -> 
     if not views:
         raise InputError(f"No view has {least} of the {samples} samples. Keep more samples.")
     ids = assembly.ids
+    identity = assembly.identity
+    if samples < assembly.samples and ids is None:
+        identity = identity._replace(numbered_rows=assembly.samples)
     if samples < assembly.samples:
-        ids = Texts(compress(ids or numbered(assembly.samples), kept))
+        ids = Texts(compress(ids or map(str, range(assembly.samples)), kept))
     origins = assembly.origins and assembly.origins._replace(codes=assembly.origins.codes[kept])
-    return replace(assembly, inputs=tuple(views), samples=samples, ids=ids, origins=origins)
+    return Assembly(tuple(views), samples, ids, origins, assembly.batches, identity)

@@ -1,21 +1,20 @@
 """AnnData's and MuData's documented encodings, in HDF5 or Zarr."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from mkcf.errors import InputError
-from mkcf.io.sources.encoding import Encoding
 from mkcf.io.sources.tree import (
     Array,
     ChunkSurvey,
+    Frame,
     Group,
     Index,
-    MemoryArray,
     Node,
-    Opaque,
     as_text,
     damaged,
     member,
@@ -53,67 +52,95 @@ def index(frame: Node | None) -> Array | None:
     if not isinstance(frame, Group) or "_index" not in frame.attrs:
         return None
     names = frame.get(as_text(frame.attrs["_index"]))
-    if isinstance(names, Group) and names.get("codes"):
-        return MemoryArray(names.origin, column(names, frame)[0])
-    if isinstance(names, Group):  # nullable strings
-        return names.array("values")
-    if not isinstance(names, Array):
+    if names is None:
         raise damaged(frame.origin, "its index is missing")
-    return names
+    return vector(names, frame)
 
 
-def column(node: Node, frame: Node | None) -> tuple[NDArray[Any], NDArray[np.bool_]]:
-    """A vector's values and which are missing, be it plain, categorical or nullable."""
-    categories = None
+def vector(node: Node, frame: Node | None) -> Array:
+    """A plain, categorical or nullable column. A missing value reads as NaN, or as "" in text."""
     if isinstance(node, Group) and node.get("mask"):
-        return node.array("values").whole(), node.array("mask").whole().astype(bool)
+        return _Nullable(node)
     if isinstance(node, Group) and node.get("codes"):
-        categories, node = node.get("categories"), node.array("codes")
-    else:
-        categories = _categories_beside(node, frame)
+        return _Categorical(node.origin, node.array("codes"), node.get("categories"))
     if not isinstance(node, Array) or not node.is_vector:
         raise InputError(f"{node.origin} is not a vector. Pick one with FILE::path.")
-    values = node.whole()
-    if categories is None and node.is_numeric:
-        values = values.view((encoding := Encoding(node)).dtype)
-        return values, encoding.is_missing(values)
-    if categories is None:
-        return values, np.zeros(len(values), bool)
-    names = column(categories, None)[0]
-    if len(values) and not -1 <= values.min() <= values.max() < len(names):
-        raise damaged(node.origin, "a code has no category")
-    return np.append(names, np.zeros(1, names.dtype))[values], values < 0
+    # anndata 0.7 keeps a column's categories in a group of the frame.
+    categories = member(frame, "__categories", node.origin.rpartition("/")[2])
+    return _Categorical(node.origin, node, categories) if categories else node
 
 
-def columns(frame: Group) -> Iterator[tuple[str, Node]]:
-    """A data frame's columns in order. Those of numbers are arrays, with NaN where missing."""
-    for name in map(as_text, frame.attrs.get("column-order", ())):
-        if (node := frame.get(name)) is None:
-            raise damaged(frame.origin, f"its column {name} is missing")
-        if member(node, "codes") or _categories_beside(node, frame):
-            node = Opaque(node.origin, "categorical")
-        elif isinstance(node, Group) and node.get("mask") and node.array("values").is_numeric:
-            node = _Nullable(node)
-        yield name, node
-
-
-def _categories_beside(codes: Node, frame: Node | None) -> Node | None:
-    """anndata 0.7 keeps a column's categories in a group of the frame."""
-    return member(frame, "__categories", codes.origin.rpartition("/")[2])
-
-
-class _Nullable(Array):
-    """A column of pandas' nullable numbers, which is stored as values and a mask."""
+class DataFrame(Frame):
+    """A group that encodes a data frame. Its index is its first column, as in a CSV file."""
 
     def __init__(self, group: Group) -> None:
-        self._values, self._mask = group.array("values"), group.array("mask")
-        super().__init__(group.origin, self._values.shape, np.dtype("f8"), self._values.chunks)
+        self.origin = group.origin
+        self._group = group
+        self._index = as_text(group.attrs["_index"])
 
-    def read(self, index: Index) -> NDArray[Any]:
-        return np.where(self._mask.read(index), np.nan, self._values.read(index))
+    def names(self) -> Iterable[str]:
+        return dict.fromkeys(
+            [self._index, *map(as_text, self._group.attrs.get("column-order", ()))]
+        )
+
+    def get(self, name: str) -> Node:
+        node = self._group.get(name)
+        if node is None:
+            raise damaged(self.origin, f"its column {name} is missing")
+        return vector(node, self._group)
+
+    def index(self) -> dict[str, str]:
+        return {self._index: "" if self._index == "_index" else self._index}
+
+
+class _Encoded(Array):
+    """A vector whose values are worked out from a stored one, and are floats or text."""
+
+    def __init__(self, origin: str, stored: Array, is_numeric: bool) -> None:
+        super().__init__(
+            origin, stored.shape, np.dtype(float if is_numeric else object), stored.chunks
+        )
+        self._stored = stored
+        self._missing = np.nan if is_numeric else ""
 
     def read_cost(self, entries: int) -> int:
-        return self._values.read_cost(entries) + self._mask.read_cost(entries) + 8 * entries
+        return 2 * self._stored.read_cost(entries) + 8 * entries
 
     def survey(self) -> ChunkSurvey | None:
-        return self._values.survey()
+        return self._stored.survey()
+
+
+class _Nullable(_Encoded):
+    def __init__(self, group: Group) -> None:
+        values = group.array("values")
+        super().__init__(group.origin, values, values.is_numeric)
+        self._mask = group.array("mask")
+
+    def read(self, index: Index) -> NDArray[Any]:
+        values = self._stored.read(index).astype(self.dtype)
+        values[self._mask.read(index).astype(bool)] = self._missing
+        return values
+
+
+class _Categorical(_Encoded):
+    is_category = True
+
+    def __init__(self, origin: str, codes: Array, categories: Node | None) -> None:
+        if categories is None:
+            raise damaged(origin, "it has no categories")
+        self._categories = vector(categories, None)
+        super().__init__(origin, codes, self._categories.dtype.kind in "bf")
+
+    @cached_property
+    def _values(self) -> NDArray[Any]:
+        """The value of each code. The code -1 takes the last."""
+        names = self._categories.entries(2**12)
+        return np.array(
+            [*(names if self.is_numeric else map(as_text, names)), self._missing], self.dtype
+        )
+
+    def read(self, index: Index) -> NDArray[Any]:
+        codes = self._stored.read(index)
+        if codes.size and not -1 <= codes.min() <= codes.max() < self._categories.size:
+            raise damaged(self.origin, "a code has no category")
+        return np.asarray(self._values[codes])

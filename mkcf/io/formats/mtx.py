@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from mkcf.errors import InputError
 from mkcf.io.binary import PIECE, BinaryFile
-from mkcf.io.formats.text.lines import Text
+from mkcf.io.formats.text import Text
 from mkcf.io.scratch import ScratchFile
 from mkcf.io.sources.raw import RawArray
 from mkcf.io.sources.sparse import Coordinates

@@ -5,6 +5,8 @@ Values are taken straight from Arrow's buffers, as `to_numpy` imports pandas, wh
 
 import json
 import math
+import re
+import uuid
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import Any
@@ -25,9 +27,11 @@ _USUAL_PAGE = 2 * MIB  # most writers aim at 1 MiB
 _PAGE_COPIES = 4  # compressed, decompressed, decoded, and the page before it
 _BATCH_ENTRIES = 2**16
 _ARROW_ENTRY = 48  # bytes for one value while it is decoded, with its levels and its copies
+_UNNAMED_INDEX = re.compile(r"__index_level_\d+__")
+_TEXT_TYPES = re.compile(r"(large_)?string(_view)?|date32.*|timestamp.*|fixed_size_binary\[16\]")
 
 
-class Table(Frame):
+class Parquet(Frame):
     """A file's columns. Its footer is parsed when one is first asked for."""
 
     def __init__(self, path: str, origin: str) -> None:
@@ -53,33 +57,50 @@ class Table(Frame):
             leaf += _leaves(field.type)
         return columns
 
+    @cached_property
+    def _pandas(self) -> Any:
+        """What pandas adds to the footer."""
+        return json.loads((self.file.schema_arrow.metadata or {}).get(b"pandas", "{}"))
+
+    @cached_property
+    def _ranges(self) -> dict[str, range]:
+        """An index that counts is saved as its bounds. The default one, from 0, names nothing."""
+        ranges = {}
+        for level in self._pandas.get("index_columns", ()):
+            if isinstance(level, dict) and (level["name"] or level["start"] or level["step"] != 1):
+                numbers = range(level["start"], level["stop"], level["step"])
+                ranges[str(level["name"] or "__index_level_0__")] = numbers
+        return ranges
+
+    @cached_property
+    def _categories(self) -> set[str]:
+        columns = self._pandas.get("columns", ())
+        return {one.get("field_name") for one in columns if one["pandas_type"] == "categorical"}
+
     def names(self) -> Iterable[str]:
-        return self._columns
+        return self._columns | self._ranges
 
     def get(self, name: str) -> Node | None:
+        origin = inside(self.origin, name)
+        if name in self._ranges:
+            numbers = self._ranges[name]
+            return Strings(origin, len(numbers), lambda row: str(numbers[row]))
         if name not in self._columns:
             return None
-        kind, leaf = self._columns[name]
-        is_list = _is_list(kind := _plain(kind))
+        stated, leaf = self._columns[name]
+        kind = _plain(stated)
+        is_list = _is_list(kind)
         dtype = _dtype(kind.value_type if is_list else kind)
         if dtype is None or (is_list and dtype.kind == "O"):
-            return Opaque(inside(self.origin, name), f"of type {kind}")
-        return Column(self, name, leaf, dtype, is_list)
+            return Opaque(origin, f"of type {kind}")
+        column = Column(self, name, leaf, dtype, is_list)
+        column.is_category = name in self._categories or pa.types.is_dictionary(stated)
+        return column
 
-    def is_text(self, name: str) -> bool:
-        return _dtype(_plain(self._columns[name][0])) == np.dtype(object)
-
-    def index(self) -> list[str | Strings]:
-        """What pandas saved as the index: the names of columns, or a range that has none."""
-        saved = json.loads((self.file.schema_arrow.metadata or {}).get(b"pandas", "{}"))
-        levels: list[str | Strings] = []
-        for level in saved.get("index_columns", ()):
-            if isinstance(level, str):
-                levels.append(level)
-            elif level["name"] is not None:
-                numbers = range(level["start"], level["stop"], level["step"])
-                levels += [_numerals(inside(self.origin, str(level["name"])), numbers)]
-        return levels
+    def index(self) -> dict[str, str]:
+        saved = [name for name in self._pandas.get("index_columns", ()) if isinstance(name, str)]
+        levels = [name for name in saved if name in self._columns] + list(self._ranges)
+        return {name: "" if _UNNAMED_INDEX.fullmatch(name) else name for name in levels}
 
 
 class Column(Array):
@@ -89,7 +110,7 @@ class Column(Array):
     """
 
     def __init__(
-        self, table: Table, name: str, leaf: int, dtype: np.dtype[Any], is_list: bool
+        self, table: Parquet, name: str, leaf: int, dtype: np.dtype[Any], is_list: bool
     ) -> None:
         self._table, self._name = table, name
         metadata = table.file.metadata
@@ -175,10 +196,6 @@ def _page_size(file: BinaryFile, offset: int) -> int:
     return zigzag >> 1
 
 
-def _numerals(origin: str, numbers: range) -> Strings:
-    return Strings(origin, len(numbers), lambda row: str(numbers[row]))
-
-
 def _plain(kind: Any) -> Any:
     """A type without the wrapping of a dictionary or an extension."""
     return kind.value_type if pa.types.is_dictionary(kind) else getattr(kind, "storage_type", kind)
@@ -194,7 +211,7 @@ def _leaves(kind: Any) -> int:
 
 
 def _dtype(kind: Any) -> np.dtype[Any] | None:
-    """NumPy's type for Arrow's numbers or text. None for dates and the like."""
+    """NumPy's type for Arrow's numbers, or for what can be read as text: also dates and UUIDs."""
     if pa.types.is_boolean(kind):
         return np.dtype(bool)
     if pa.types.is_decimal(kind):
@@ -202,19 +219,26 @@ def _dtype(kind: Any) -> np.dtype[Any] | None:
     if pa.types.is_integer(kind) or pa.types.is_floating(kind):
         letter = "f" if pa.types.is_floating(kind) else str(kind)[0]
         return np.dtype(f"{letter}{kind.bit_width // 8}")
-    return np.dtype(object) if str(kind) in ("string", "large_string", "string_view") else None
+    return np.dtype(object) if _TEXT_TYPES.fullmatch(str(kind)) else None
 
 
 def _values(array: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
+    if pa.types.is_timestamp(array.type):
+        times = _values(array.view(pa.int64()), np.dtype(np.int64)).view(f"M8[{array.type.unit}]")
+        return np.where(_is_valid(array), np.datetime_as_string(times, "auto"), "").astype(object)
     if dtype.kind == "O":
-        return np.array([text or "" for text in array.to_pylist()], object)
+        return np.array(list(map(_text, array.to_pylist())), object)
     if not (pa.types.is_integer(array.type) or pa.types.is_floating(array.type)):
         return np.array(array.to_pylist(), dtype)  # None becomes NaN
     stored = np.frombuffer(array.buffers()[1] or b"", _dtype(array.type), array.offset + len(array))
     values = stored[array.offset :].astype(dtype)
-    if array.null_count:
+    if array.null_count and dtype.kind == "f":
         values[~_is_valid(array)] = np.nan
     return values
+
+
+def _text(value: Any) -> str:
+    return str(uuid.UUID(bytes=value) if isinstance(value, bytes) else value or "")
 
 
 def _is_valid(array: Any) -> NDArray[np.bool_]:

@@ -100,9 +100,10 @@ class Input:
     ids: Sequence[str] | None = None  # of the source's rows
     members: Indices | None = None  # each row's place in the dataset, rising; None if all are here
     batches: Groups | None = None  # of the source's rows
+    is_ordered: bool = True  # False if its rows are only in the order in which edges name them
+    skips_missing: bool = False  # whether NaN means "not a neighbour", or "not measured"
     # The rest is for kernels and distances alone.
     half: Half | None = None  # Entries outside it may hold anything.
-    skips_missing: bool = False  # whether NaN means "not a neighbour"
     order: Indices | None = None  # the sample in each row and column, where not 0, 1, 2, ...
 
 

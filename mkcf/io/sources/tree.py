@@ -29,19 +29,27 @@ Overlap: TypeAlias = tuple[Shape, Index, Index]
 
 @contextmanager
 def reading(origin: str) -> Iterator[None]:
-    """Blame the file for whatever a library raises on it: damage surfaces as any exception."""
+    """Name a failure of the system. Blame the file for the rest, as damage raises any exception."""
     try:
         yield
-    except MkcfError:
+    except (MkcfError, MemoryError, ImportError):  # A library needs address space to load.
         raise
     except Exception as error:
-        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        code = error.errno if isinstance(error, OSError) else None
+        if code == errno.ENOMEM:
+            raise MemoryError from error
+        if code == errno.EFBIG:
+            raise MkcfError(
+                f"A temporary copy of {origin} outgrew the system's limit on the size of a file. "
+                "Raise it with ulimit -f, or point TMPDIR at another disk."
+            ) from error
+        if code in (errno.ENOSPC, errno.EDQUOT):
             raise MkcfError(
                 f"The temporary folder filled up while reading {origin}. "
                 "Free some space, or point TMPDIR at a larger disk."
             ) from error
-        if isinstance(error, OSError) and error.errno in (errno.EACCES, errno.EMFILE, errno.EIO):
-            raise MkcfError(f"{origin} cannot be read: {os.strerror(error.errno)}.") from error
+        if code in (errno.EACCES, errno.EMFILE, errno.ENFILE, errno.EIO, errno.EROFS):
+            raise MkcfError(f"{origin} cannot be read: {os.strerror(code)}.") from error
         raise damaged(origin, redact(str(error))[:200] or type(error).__name__) from error
 
 
@@ -67,6 +75,7 @@ class Array(ABC):
     """An array in a file, with any number of axes."""
 
     attrs: Mapping[str, Any] = MappingProxyType({})
+    is_category = False  # whether its values only name groups, even if they are numbers
 
     def __init__(self, origin: str, shape: Shape, dtype: np.dtype[Any], chunks: Shape) -> None:
         limits.check_array(origin, shape, chunks, dtype.itemsize)
@@ -123,12 +132,13 @@ class Array(ABC):
         """A whole vector."""
         return next(self.pieces(self.size + math.prod(self.chunks)), np.empty(0, self.dtype))
 
-    def whole(self) -> NDArray[Any]:
-        """The `values` of a vector that nothing else has checked."""
+    def entries(self, at_once: int) -> Iterator[Any]:
+        """The entries of a vector that nothing else has checked, as Python's own values."""
         survey = self.survey()
         if survey and self.is_text and not survey.present.all():
             raise damaged(self.origin, "a chunk is missing")
-        return self.values()
+        for piece in self.pieces(at_once):
+            yield from piece.tolist()
 
 
 class Group(ABC):
@@ -158,17 +168,14 @@ class Group(ABC):
 
 
 class Frame(Group):
-    """A file of typed columns, whose `names` come in the file's order."""
+    """Typed columns, whose `names` come in the file's order."""
 
-    held: int  # the bytes that it keeps in memory
-    libraries: Mapping[str, int]  # the bytes of each library that reads it
-
-    @abstractmethod
-    def index(self) -> Sequence[str | Array]:
-        """The row names that its writer marked as such: names of columns, or vectors."""
+    held = 0  # the bytes that it keeps in memory
+    libraries: Mapping[str, int] = MappingProxyType({})  # the bytes of each that reads it
 
     @abstractmethod
-    def is_text(self, name: str) -> bool: ...
+    def index(self) -> dict[str, str]:
+        """The members that its writer marked as the rows' names, each with its title or ""."""
 
 
 @dataclass(frozen=True)

@@ -16,8 +16,8 @@ def require_vacant(target: Path, is_ours: Callable[[Path], bool], kind: str) -> 
     if not target.exists() or is_ours(target) or (target.is_dir() and not any(target.iterdir())):
         return
     raise InputError(
-        f"{target} exists and is not an {kind}, so mkcf will not replace it. "
-        "Remove it, or choose another place with -o."
+        f"{target} exists and is not an {kind}, or has been changed since, so mkcf will not "
+        "replace it. Remove it, or choose another place with -o."
     )
 
 

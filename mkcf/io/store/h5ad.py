@@ -1,6 +1,7 @@
 """Writing AnnData's documented encoding with h5py, an element at a time."""
 
 import shutil
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mkcf.errors import InputError
+from mkcf.io.binary import BinaryFile
 from mkcf.io.formats import anndata, hdf5
 from mkcf.io.scratch import ScratchRows
 from mkcf.io.sources.tree import Array, as_text, damaged, reading
@@ -19,9 +21,8 @@ from mkcf.memory import MIB
 from mkcf.spans import spans
 from mkcf.types import Indices, Singles
 
-# An attribute of the root that marks an export. anndata drops it on saving, so a file that the user
-# has saved since is never replaced.
-MARK = "written-by-mkcf"
+# An export ends in this and the checksum of all before it. HDF5 ignores what follows its own data.
+SEAL = b"written by mkcf, CRC-32 "
 BLOCK_ENTRIES = 2**18
 TEXT_BYTES = MIB  # about how much text is read or written at once
 WRITING_MEMORY = 24 * MIB  # a block or some text in several forms, and HDF5's caches
@@ -32,10 +33,20 @@ _TEXT = h5py.string_dtype()
 
 
 def is_exported(path: Path) -> bool:
-    if not (path.is_file() and h5py.is_hdf5(path)):
+    """Whether a file is still, byte for byte, as mkcf wrote it."""
+    if not path.is_file():
         return False
-    with opened(path) as file:
-        return MARK in file.attrs
+    file = BinaryFile(str(path))
+    size = file.size - len(SEAL) - 8
+    seal = file.read(size, file.size - size).tobytes() if size > 0 else b""
+    return seal.startswith(SEAL) and seal == _seal(file, size)
+
+
+def _seal(file: BinaryFile, size: int) -> bytes:
+    checksum = 0
+    for piece in file.pieces(0, size):
+        checksum = zlib.crc32(piece, checksum)
+    return SEAL + b"%08x" % checksum
 
 
 @contextmanager
@@ -91,8 +102,10 @@ def new_file(path: Path, original: Path | None) -> Iterator[h5py.File]:
         with h5py.File(staged, "r+" if original else "w-", locking=False) as file:
             if not original:
                 _encoded(file, "anndata", "0.1.0")
-            file.attrs[MARK] = True
             yield file
+        with staged.open("ab") as end:
+            written = BinaryFile(str(staged))
+            end.write(_seal(written, written.size))
 
 
 def mapping(parent: h5py.Group, name: str) -> h5py.Group:

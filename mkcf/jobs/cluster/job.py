@@ -110,6 +110,7 @@ def describe(
             "path": str(store.path.resolve()),
             "relative_path": output and os.path.relpath(store.path.resolve(), output.resolve()),
             "digest": store.digest,
+            "identity": store.provenance["fingerprint"].get("identity", {}),
         },
         "seconds": time.perf_counter() - started,
         "peak_memory": peak_memory(),

@@ -1,7 +1,9 @@
 """A store's sparse kernels as a folder of SciPy or Matrix Market files."""
 
+import hashlib
 import json
 from pathlib import Path
+from typing import Any
 
 from scipy.io import mmwrite
 from scipy.sparse import csr_array, save_npz
@@ -39,7 +41,8 @@ def export_store(store: Store, output: Path, format: str, runtime: Runtime) -> N
             for _, ids in store.id_blocks():
                 lines.writelines(f"{escape(name)}\n" for name in ids)
                 del ids
-        manifest = {"format": KIND, "store_digest": store.digest, "files": ours}
+        manifest: dict[str, Any] = {"format": KIND, "store_digest": store.digest, "files": ours}
+        manifest["sha256"] = {file.name: _digest(file) for file in sorted(staged.iterdir())}
         (staged / MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n", "utf-8")
     runtime.reporter.note(f"Wrote {output}: {abridged(ours)}")
 
@@ -53,10 +56,18 @@ def _write(path: Path, kernel: csr_array) -> None:
                 mmwrite(file, kernel, symmetry="symmetric")
 
 
+def _digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
 def _exported_files(folder: Path) -> list[str]:
+    """Those of an earlier export, unless the user has changed them."""
     try:
         manifest = json.loads((folder / MANIFEST).read_bytes())
         files = manifest["files"] if manifest["format"] == KIND else []
-        return [file.name for file in folder.iterdir() if file.name in files]
+        digests = manifest.get("sha256", {})
+        found = (file for file in folder.iterdir() if file.name in files)
+        return [f.name for f in found if f.name not in digests or digests[f.name] == _digest(f)]
     except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
         return []

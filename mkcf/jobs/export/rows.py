@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mkcf.errors import InputError
-from mkcf.io.ids import MATCHING_BYTES, Texts, locate, repeats
+from mkcf.io.ids import MATCHING_BYTES, Identity, Texts, locate, numbered, repeats
 from mkcf.io.scratch import ScratchRows
 from mkcf.io.specs import stem
 from mkcf.io.store import h5ad
@@ -80,6 +80,15 @@ def place_by_id(name: str, store: Store, into: Path, ids: Texts, reporter: Repor
     ours = store.all_ids()
     if ids == ours:
         return Placement.in_order(store.samples)  # which needs no id to be unique
+    identity = Identity(**store.provenance["fingerprint"].get("identity", {}))
+    if len(ids) == identity.numbered_rows:
+        reporter.note(f"{name} has only row numbers for ids, so its samples go back to those rows")
+        ids = numbered(len(ids))
+    elif not identity.may_match(ids):
+        raise InputError(
+            f"The ids of {name} are only the numbers of {identity.numbered_rows:,} rows, and "
+            f"{into} has {len(ids):,} samples with names of their own. {REMEDY}"
+        )
     samples = locate(ids, ours)
     if (samples == NOWHERE).all() and (origin := _stacked_name(store, into)):
         samples = locate(Texts(f"{origin}_{one}" for one in ids), ours)

@@ -21,8 +21,8 @@ from mkcf.io.dataset.assembler import Assembler, Dataset
 from mkcf.io.dataset.opening import opening
 from mkcf.io.dataset.reader import Reader, Reading
 from mkcf.io.dataset.tables import read_ids
+from mkcf.io.formats.edges import EdgeList
 from mkcf.io.ids import ABSENT, MATCHING_BYTES, Texts, locate, repeats
-from mkcf.io.sources.edge_list import EdgeList
 from mkcf.io.sources.protocol import Input, Source, Triples
 from mkcf.io.sources.row_blocks import SPARSE_ENTRIES, reading_memory, unchecked_blocks
 from mkcf.io.specs import Spec

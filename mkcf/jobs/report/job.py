@@ -15,8 +15,7 @@ from scipy.sparse import coo_array
 from mkcf.core import layout, voting
 from mkcf.core.markers import Contrast
 from mkcf.errors import InputError, missing_extra
-from mkcf.io.dataset.labels import Labelling
-from mkcf.io.dataset.vectors import Vector, read_vector
+from mkcf.io.dataset.labels import Labelling, Vector, read_vector
 from mkcf.io.ids import ABSENT, Texts, locate, repeats
 from mkcf.io.store import atomic
 from mkcf.io.store.ownership import require_apart, starts_with
@@ -238,8 +237,9 @@ def _compare(
     fitted: Fitted, own: Level, true: Labelling, sweep: Sweep | None, reporter: Reporter
 ) -> tuple[Comparison, dict[str, list[float]] | None]:
     """This result against the truth, and the scores of the sweep's other results."""
-    ids = None if true.ids is None else fitted.store.all_ids()
-    found = Labelling(fitted.name, ids, own.labels, np.zeros(fitted.samples, bool), ())
+    identity = evaluate.identity_of(fitted.run)
+    ids = fitted.store.all_ids() if true.ids or identity.numbered_rows else None
+    found = Labelling(fitted.name, ids, own.labels, np.zeros(fitted.samples, bool), (), identity)
     pairing = evaluate.pair(found, true, reporter)
     comparison = Comparison.of(own, pairing, true.origin)
     return comparison, evaluate.score_each(sweep.results, pairing) if sweep else None

@@ -100,8 +100,10 @@ def test_a_data_frame_in_obsm(path):
     assert_reads(f"{path}::obsm/proteins", numbers, names=["z", "y", "x", "count"])
     dataset, values = read(f"{path}::obsm/proteins", drop_columns=("y",))
     assert_array_equal(values["proteins"], numbers[:, [0, 2, 3]])
-    assert "not used as data: kind, note" in dataset.notes[-1]
-    assert "names no column" in refusal(f"{path}::obsm/proteins", drop_columns=("typo",))
+    assert "categories: kind, note." in dataset.warnings[0]
+    assert "does not name exactly one column" in refusal(
+        f"{path}::obsm/proteins", drop_columns=("typo",)
+    )
 
 
 def multimodal(path, rna_cells=range(30), protein_cells=range(30), axis=0):
@@ -172,6 +174,8 @@ def cell_ranger(prefix, gene_file="features.tsv"):
         ("run/GSM1_", "features.tsv"),
         ("run/outs/filtered_feature_bc_matrix/", "features.tsv"),
         ("run/filtered_gene_bc_matrices/hg19/", "genes.tsv"),
+        ("run/count/sample_filtered_feature_bc_matrix/", "features.tsv"),
+        ("run/outs/per_sample_outs/a/count/sample_filtered_feature_bc_matrix/", "features.tsv"),
     ],
 )
 def test_cell_ranger_folders(prefix, gene_file):
@@ -180,6 +184,29 @@ def test_cell_ranger_folders(prefix, gene_file):
     for file in list(Path("run").rglob("*.[mt]??")):
         forms.gzipped(file)
     assert_reads("run", features())
+
+
+def test_peaks_are_named_by_their_places():
+    cell_ranger(prefix := "run/outs/filtered_peak_bc_matrix/", "unused.txt")
+    Path(f"{prefix}peaks.bed").write_text("".join(f"chr1\t{i}\t{i + 5}\n" for i in range(11)))
+    assert_reads("run", features(), names=[f"chr1:{i}-{i + 5}" for i in range(11)])
+
+
+@pytest.mark.parametrize("path", ["run", "a.h5"])
+def test_only_gene_expression_is_read_unless_more_is_asked_for(path):
+    types = ["Multiplexing Capture"] * 2 + ["Gene Expression"] * 9
+    cell_ranger("run/")
+    Path("run/features.tsv").write_text("".join(map("ENSG\t{}\t{}\n".format, GENES, types)))
+    with h5py.File(forms.tenx(features()), "r+") as file:
+        file["matrix/features/feature_type"] = np.bytes_(types)
+    dataset, values = read(path)
+    assert_array_equal(values["matrix"], features()[:, 2:])
+    assert dataset.inputs[0].feature_names == GENES[2:]
+    (warning,) = dataset.warnings
+    assert "Multiplexing Capture (2)" in warning
+    assert_reads(warning.partition("give ")[2].partition(";")[0], features())
+    Path("tags.txt").write_text("\n".join(GENES[:2]))
+    assert_array_equal(read(path, keep_features="tags.txt")[1]["matrix"], features()[:, :2])
 
 
 def test_the_fingerprint_follows_the_barcodes():

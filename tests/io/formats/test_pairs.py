@@ -9,6 +9,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from mkcf.io.dataset.loading import open_dataset
+from mkcf.io.formats.edges import Numbering
 from mkcf.memory import Budget
 from mkcf.options import ReadOptions
 from tests.helpers import blobs, gaussian_kernel, run, squared_distances
@@ -119,6 +120,11 @@ def test_a_broken_triangle_is_refused(rows, words):
             ["Squir Monk", "Jpn Macaq", "Chimp"],
         ),
         ("\t3\nfile 1\nfile 2\t1\nfile 3\t2\t3\n", ["file 1", "file 2", "file 3"]),
+        ("3\nK 1990    \nK 1991     1.0\nLonger 199 2.0 3.0\n", ["K 1990", "K 1991", "Longer 199"]),
+        (
+            "3\nK1990     0.0 1.0 2.0\nK1991     1.0 0.0 3.0\nK         2.0 3.0 0\n",
+            ["K1990", "K1991", "K"],
+        ),
         ("3\r\n10\r\n20 1\r\n\r\n30 2 3\r\n", ["10", "20", "30"]),
     ],
 )
@@ -174,6 +180,8 @@ EDGES = "b\ta\t0.5\na\tc\t0\nc\tb\t-2\n"
         '"","x","y","w"\n"1","b","a",0.5\n"2","a","c",0\n"3","c","b",-2\n',
         '"x" "y" "w"\n"1" "b" "a" 0.5\n"2" "a" "c" 0\n"3" "c" "b" -2\n',
         ",0,1,2\n0,b,a,0.5\n1,a,c,0\n2,c,b,-2\n",
+        "Weight,Target,Source\n0.5,b,a\n0,a,c\n-2,c,b\n",
+        "source_type,target_type,source,target,w\nu,v,b,a,0.5\nu,v,a,c,0\nu,v,c,b,-2\n",
         "#FID1 IID1 FID2 IID2 KINSHIP\n0 b 0 a 0.5\n0 a 0 c 0\n0 c 0 b -2\n",
     ],
 )
@@ -218,6 +226,8 @@ def test_individuals_of_two_families_stay_apart():
         ("1 2 #DIV/0!\n1 3 0.5\n2 3 0.5\n", "line 1, column 3, has '#DIV/0!'"),
         ("a b x\na c 0.5\nb c 0.5\n", "line 1, column 3, has 'x'"),
         ("a;b;1.855,29\na;c;2.000,50\n", "line 1, column 3, has '1.855,29'"),
+        ("0.5 a b\n0.1 a c\n", "column 1 holds decimals. Name the ends with --id-column A,B"),
+        ("".join(f"7 {i} {i + 1}\n" for i in range(20)), "column 1 holds one value throughout"),
         ("a #b 1\n#b c 1\na c 1\n", "the id '#b'"),
     ],
 )
@@ -230,7 +240,7 @@ def test_a_header_that_could_be_an_edge_or_an_id():
     assert "add --header" in edges_in(spec)[1].warnings[0]
     assert edges_in(spec, header=True)[1].ids == ["1", "4", "5"]
     ids = written("id\n1\n4\n5\n", "ids.txt")
-    assert "'id' is read as a sample" in edges_in(spec, header=True, ids=ids)[1].warnings[0]
+    assert edges_in(spec, header=True, ids=ids)[1].ids == ["1", "4", "5"]
 
 
 @pytest.mark.parametrize("line", ["{}\n", '"{}"\r\n', " {},\n\n", '"{}";;\n'])
@@ -286,3 +296,82 @@ def test_pairs_come_through_a_pipe(layout):
     flags = [word for name, value in options.items() for word in (f"--{name}", value)]
     done = run("inspect", "-", "--as", "distance", *flags, input=Path(spec).read_text())
     assert "1 distance matrix of 30 x 30" in done.stdout
+
+
+def test_the_ends_may_be_named_and_hold_any_text():
+    pd.DataFrame({"n": 7, "w": [0.5, 2], "u": ["a\nb", "c"], "v": "d"}).to_csv("e.csv", index=False)
+    found, _ = edges_in("e.csv", id_column="U,v", value_column="w")
+    assert found == [("a\nb", "d", 0.5), ("c", "d", 2)]
+
+
+def test_one_id_in_two_normal_forms_is_one_sample():
+    spec = written("Zo\u00eb a 1\nZoe\u0308 b 2\n")
+    assert edges_in(spec)[1].ids == ["Zo\u00eb", "a", "b"]
+    assert edges_in(spec, ids=written("a\nb\nZoe\u0308\n", "ids.txt"))[1].samples == 3
+
+
+def test_numbers_written_as_floats_are_found_among_the_ids():
+    np.savetxt("e.txt", [[2, 0, 0.5], [1, 2, 0.25]])
+    found, _ = edges_in("e.txt", ids=written("2\n1\n0\n", "ids.txt"))
+    assert found == [("2", "0", 0.5), ("1", "2", 0.25)]
+
+
+def test_numbering_agrees_with_a_dictionary():
+    numbering, plain, rng = Numbering(), {}, np.random.default_rng(0)
+    for size in (1, 700, 5000, 3, 20_000):
+        names = [f"n{i}" for i in rng.integers(15_000, size=size)]
+        assert list(numbering.number(names)) == [plain.setdefault(n, len(plain)) for n in names]
+    assert numbering.names == list(plain)
+
+
+@pytest.mark.parametrize(
+    ("matrix", "role", "other"), [(D, "kernel", "distance"), (K, "distance", "kernel")]
+)
+def test_pairs_of_a_sample_with_itself_show_the_wrong_role(matrix, role, other):
+    spec = layouts.edges(matrix, WORDS)
+    assert f"use --as {other}" in edges_in(spec, role=role)[1].warnings[0]
+    assert not edges_in(spec, role=other)[1].warnings
+
+
+def test_named_edges_are_never_read_as_features():
+    assert "add --layout edges" in refusal(layouts.edges(K, WORDS))
+
+
+def test_minus_one_in_phylip_is_too_far():
+    spec = written("3\na\nb -1.0\nc 2.0 3.0\n")
+    with open_dataset([spec], ReadOptions("distance"), Budget()) as dataset:
+        square = dataset.inputs[0].source.read(slice(1), slice(3), slice(3))[0]
+    assert_array_equal(square[np.tril_indices(3, -1)], [np.inf, 2, 3])
+
+
+@pytest.mark.parametrize("has_diagonal", [False, True])
+@pytest.mark.parametrize("header", ["id", '"x"', "0"])
+def test_a_header_among_the_ids_is_no_sample(header, has_diagonal):
+    spec = text("k.txt", lower(POINTS @ POINTS.T, has_diagonal))
+    assert read(spec, role="kernel", ids=text("ids.csv", zip([header, *WORDS])))[0].ids == WORDS
+
+
+def test_one_id_too_many_does_not_take_a_diagonal_away():
+    ids = text("ids.csv", zip(["strain", *WORDS]))
+    assert "If the first is a header" in refusal(text("k.txt", lower(K, True)), ids=ids)
+
+
+@pytest.mark.parametrize("is_sorted", [False, True])
+@pytest.mark.parametrize("samples", [40, 300])
+def test_the_two_orders_of_a_vector_are_told_apart(samples, is_sorted):
+    points, groups = blobs(samples)
+    distances = squared_distances(points[np.argsort(groups)] if is_sorted else points)
+    np.save("lower.npy", distances[np.tril_indices(samples, -1)])
+    np.save("upper.npy", layouts.condensed(distances))
+    assert "add --layout lower" in refusal("lower.npy", role="distance")
+    assert_array_equal(
+        read("lower.npy", role="distance", layout="lower")[1]["lower"], np.tril(distances)
+    )
+    assert_array_equal(read("upper.npy", role="distance")[1]["upper"], np.triu(distances))
+
+
+def test_the_row_numbers_of_a_vector_are_no_ids():
+    pd.Series(layouts.condensed(D)).to_csv("d.csv")
+    dataset, values = read("d.csv", role="distance")
+    assert_array_equal(values["d"], np.triu(D))
+    assert dataset.ids is None

@@ -5,6 +5,7 @@ import io
 import warnings
 from pathlib import Path
 
+import numcodecs
 import numpy as np
 import pandas as pd
 import pytest
@@ -14,6 +15,7 @@ from numpy.testing import assert_array_equal
 
 from mkcf.errors import BudgetError, InputError, UsageError
 from mkcf.io.dataset.labels import read_labels
+from mkcf.io.formats import text_table
 from mkcf.io.ids import escape
 from mkcf.memory import BASELINE
 from mkcf.options import ReadOptions
@@ -58,6 +60,10 @@ SAME_AS_CLEAN = {
     "no header": CLEAN.removeprefix("id,a,b\n"),
     "ids last": "a,b,id\n1.5,-2,x\n0.25,40,y\n3,5.5,z\n",
     "other spellings": "id,a,b\nx,+15e-1,\u22122\ny,.25,4E1\nz,3.,5.50\n",
+    "text and dates": "id,a,town,b,day\nx,1.5,U,-2,1.2.24\ny,0.25,U,40,1.2.24\nz,3,,5.5,3.2.24\n",
+    "series matrix": '!Series_title,"A"\n!Sample_title,u,v\n'
+    + CLEAN
+    + "!series_matrix_table_end\n",
     "totals": CLEAN + "Total,4.75,43.5\n",
     "labels": "id,a,b,label\nx,1.5,-2,0\ny,0.25,40,1\nz,3,5.5,0\n",
 }
@@ -68,14 +74,14 @@ def test_variants_of_a_table(variant):
     dataset, values = read(table(SAME_AS_CLEAN[variant]))
     assert_array_equal(values["t"], VALUES)
     assert dataset.ids == ["x", "y", "z"]
-    assert bool(dataset.warnings) == (variant in ("totals", "labels"))
+    assert bool(dataset.warnings) == (variant in ("totals", "labels", "text and dates"))
 
 
 def test_the_interpretation_is_told():
     dataset, _ = read(table("Title\n" + SAME_AS_CLEAN["semicolons and decimal commas"]))
     assert dataset.notes[0] == (
-        "t.csv: 3 samples x 2 features (table, float64, semicolon-separated, 1 title line "
-        "skipped, with a header, ids in column id, decimal commas)"
+        "t.csv: 3 samples x 2 features (table, float64, semicolon-separated, decimal commas, "
+        "1 title line skipped, with a header, ids in column id)"
     )
     assert dataset.inputs[0].feature_names == ["a", "b"]
 
@@ -99,11 +105,71 @@ def test_the_interpretation_is_told():
         (",2.5\n0.25,40\n3,5.5\n1,1\n", "line 1, column 1, has a missing value"),
         ("1,2x\n3,4\n5,6\n7,9\n", "--header or --no-header"),
         ("0,1,2\n5,3,4\n9,7,8\n2,1,1\n4,4,1\n", "--header or --no-header"),
-        ("id,a,kind\nx,1,u\ny,2,u\nz,3,v\n", "--drop-columns"),
+        ("id,a,b\nx,1,$5\ny,2,$7\nz,3,$9\n", "line 2, column b, has '$5'"),
+        ("id,a,b\nx,1,5%\ny,2,7%\nz,3,9%\n", "line 2, column b, has '5%'"),
+        ("id,a,b\nx,1,\ny,2,\nz,3,\n", "line 2, column b, has a missing value (empty)"),
     ],
 )
 def test_ambiguous_or_broken_tables(text, words):
     assert words in refusal(table(text))
+
+
+def test_columns_of_text_are_left_out_with_one_warning():
+    (warning,) = read(table(SAME_AS_CLEAN["text and dates"]))[0].warnings
+    assert warning.endswith("text, dates or categories: town, day.")
+
+
+def test_empty_cells_are_passed_on_when_asked():
+    dataset, values = read(table(CLEAN.replace("40", "") + "w,NA,\n"), missing="skip")
+    assert_array_equal(values["t"], [[1.5, -2], [0.25, np.nan], [3, 5.5]])
+    assert (dataset.ids, dataset.inputs[0].skips_missing) == (["x", "y", "z"], True)
+
+
+@pytest.mark.parametrize("piece", [1, 23, 10**5])
+@pytest.mark.parametrize("delimiter", [",", "\t", " "])
+def test_any_cut_into_blocks_gives_what_the_csv_module_does(monkeypatch, piece, delimiter):
+    monkeypatch.setattr(text_table, "PIECE", piece)
+    odd = ["two\nlines", 'a "b"', f"a{delimiter}b", f"1{delimiter}2{delimiter}3\nx", "#", "é"]
+    ids = [f"{odd[row // 5 % 6]}{row}" if row % 5 == 0 else f"s{row}" for row in range(90)]
+    values = features(90, 3)
+    writer = csv.writer(text := io.StringIO(), delimiter=delimiter)
+    rows = ([name, *row] for name, row in zip(ids, values.tolist(), strict=True))
+    writer.writerows([["id", "a", "b", "c"], *rows])
+    dataset, found = read(table(text.getvalue()))
+    assert_array_equal(found["t"], values)
+    assert dataset.ids == ids
+    line = text.getvalue().count("\n") + 1
+    for last, words in [
+        ("x 1 2\ny 1 2 3 4\n", f"line {line} has 3 fields"),
+        ("x 1 2 3 4\n", f"line {line} has 5 fields"),
+        ("x 1 nan 3\n", f"line {line}, column b, has a missing value"),
+        ("x 1 4.o2 3\n", f"line {line}, column b, has '4.o2'"),
+    ]:
+        assert words in refusal(table(text.getvalue() + last.replace(" ", delimiter)))
+
+
+def test_zstandard():
+    content = numcodecs.Zstd().encode(CLEAN.encode())
+    Path("t.zst").write_bytes(content)
+    assert_array_equal(read("t.zst")[1]["t"], VALUES)
+    Path("t.zst").write_bytes(content[:-3])
+    assert "damaged" in refusal("t.zst")
+
+
+@pytest.mark.parametrize("row", ["{family} s{i}", "0 {own}", "{own} {own}", "s{own} s{own}"])
+def test_families_before_the_ids_are_no_feature(row):
+    starts = [row.format(family=i % 7 + 20, i=i, own=9000 - 7 * i) for i in range(30)]
+    dataset, values = read(table("".join(f"{start} 0.5 1.{len(start)}\n" for start in starts)))
+    assert (dataset.ids, values["t"].shape) == ([start.split()[1] for start in starts], (30, 2))
+
+
+def test_the_places_of_genes_are_no_samples():
+    path = table(
+        "Geneid,Chr,Start,End,Length,a,b\nx,c1,5,9,5,1,2\ny,c1,11,20,10,3,4\nz,c2,1,7,7,0,9\n"
+    )
+    assert read(path, transpose=True)[0].ids == ["a", "b"]
+    dataset, _ = read(path, transpose=True, drop_columns=("Chr",))
+    assert "column Start is read as a sample" in dataset.warnings[0]
 
 
 def test_flags_settle_it():
@@ -113,7 +179,11 @@ def test_flags_settle_it():
     dataset, values = read(path, encoding="cp1252", **flags)
     assert_array_equal(values["t"], VALUES)
     assert dataset.ids == ["10", "30", "20"]
-    assert "which has id, a, b" in refusal(table(CLEAN), id_column="ID")
+    assert "which has id, a, b" in refusal(table(CLEAN), id_column="who")
+    assert read("t.csv", id_column="ID", drop_columns=("B",), role="features")[1]["t"].shape == (
+        3,
+        1,
+    )
     assert read(table("id,a\n1,2\n3,4\n5,7\n"), id_column="none")[1]["t"].shape == (3, 2)
     for wrong in ({"encoding": "klingon"}, {"delimiter": "ab"}):
         with pytest.raises(UsageError):

@@ -1,13 +1,21 @@
 """What a file offers as data, and the plain way to find it: every numeric matrix below a group."""
 
 import itertools
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from mkcf.errors import InputError
+from mkcf.io.ids import Texts
 from mkcf.io.sources import limits
+from mkcf.io.sources.condensed import Triangle
+from mkcf.io.sources.protocol import Half
 from mkcf.io.sources.sparse import Sparse, decode
-from mkcf.io.sources.tree import Array, Group, Node, Opaque, first_few
+from mkcf.io.sources.tree import Array, Group, Names, Node, Opaque, first_few
+from mkcf.options import Role
+from mkcf.types import Positions
+
+LABEL_NAME = re.compile(r"(?i)(.*[ _.])?(labels?|class|target|cluster|truth)|cell[ _.]?type")
 
 
 @dataclass(frozen=True)
@@ -18,6 +26,12 @@ class FoundMatrix:
     feature_names: Array | None = None
     remark: str = ""
     ids: Array | None = None  # of this matrix alone; they take the place of the file's
+    columns: Positions | None = None  # the features that are data, if not all are
+    # The rest is for a matrix of pairs in a file that shows its own layout.
+    is_pairs: bool = False
+    half: Half | None = None
+    triangle: Triangle | None = None  # if the node is a vector that holds one
+    role: Role | None = None  # where the format settles it
 
 
 @dataclass(frozen=True)
@@ -28,8 +42,26 @@ class Contents:
     convention: str = ""  # the format, if it settles which axis holds the samples
     warnings: list[str] = field(default_factory=list)
     has_id_file: bool = False  # whether the ids come from a file beside this one
-    held: int = 0  # bytes that stay in memory
-    libraries: Mapping[str, int] = field(default_factory=dict)  # the bytes of each that it loaded
+    is_table: bool = False  # then the ids name its rows, even if the samples are its columns
+    is_ordered: bool = True  # whether the samples have an order that the file's maker chose
+    heeded: frozenset[str] = frozenset()  # the options that had a bearing on it
+
+
+class IdList(Names):
+    """A file of ids. Only the number of samples can show that its first line is a header."""
+
+    def __init__(self, origin: str, texts: Texts, may_have_header: bool = False) -> None:
+        super().__init__(origin, texts)
+        self.may_have_header = may_have_header
+
+    def below_header(self) -> Texts:
+        return Texts(itertools.islice(self.texts, 1, None))
+
+    def for_samples(self, count: int) -> Texts | None:
+        """None if it lists another number of ids."""
+        if self.may_have_header and self.size == count + 1:
+            return self.below_header()
+        return self.texts if self.size == count else None
 
 
 def walk(group: Group) -> Iterator[tuple[str, Node]]:

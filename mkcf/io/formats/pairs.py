@@ -10,18 +10,20 @@ from functools import partial
 import numpy as np
 
 from mkcf.errors import InputError
-from mkcf.io.formats.text.columns import ID_NAME
-from mkcf.io.formats.text.delimited import Row, describe, filled_length, is_number, row_memory
-from mkcf.io.formats.text.head import Head
-from mkcf.io.formats.text.numbers import Numbers
-from mkcf.io.formats.text.parser import Parser, is_value
+from mkcf.io.formats.contents import Contents, FoundMatrix, IdList
+from mkcf.io.formats.table import ID_NAME
+from mkcf.io.formats.text import Head, Parser, Row, filled_length, is_number, is_value
 from mkcf.io.ids import Texts
 from mkcf.io.scratch import ScratchFile
 from mkcf.io.sources.condensed import Triangle
 from mkcf.io.sources.raw import RawArray
+from mkcf.io.sources.tree import Names
 from mkcf.options import ReadOptions
 from mkcf.types import Floats
 
+_SIDE = 64  # of the corner by which a file is judged
+_PHYLIP_NAME = 10  # characters
+_WRAPPED_VALUE_BYTES = 512  # for each value of a row that is put together from its lines
 _TITLES = 8  # the most rows above a triangle
 _PLAIN = re.compile(r"(?ai)-?\d+([.,]\d*)?(e[-+]?\d+)?")
 _PROOF = 6  # rows that must each be one longer or shorter than the last
@@ -39,56 +41,117 @@ class Form:
     count: int | None = None  # of the samples, as PHYLIP's first line gives it
 
 
+class _Corner:
+    """The top left of a file, as deep for wide rows as for narrow ones."""
+
+    def __init__(self, head: Head) -> None:
+        self.head = head
+        self.rows: list[Row] = []
+        self.widths: list[int] = []
+        self.filled: list[int] = []  # the widths without empty cells at the end
+        for _, row in itertools.islice(self.records(), _SIDE):
+            self.rows.append([cell.strip() for cell in row[:_SIDE]])
+            self.widths.append(len(row))
+            self.filled.append(filled_length(row))
+
+    def records(self, skipped: int = 0) -> Iterator[tuple[int, Row]]:
+        """Whole rows, each with its line number."""
+        filled = (record for record in self.head.records() if any(map(str.strip, record[1])))
+        return itertools.islice(filled, skipped, None)
+
+    def whole_row(self, number: int) -> Row:
+        return [cell.strip() for cell in next(self.records(number))[1]]
+
+
 def find_form(head: Head, options: ReadOptions) -> Form | None:
     """None if the file does not show itself to be a matrix of pairs."""
-    if len(head.rows) < 3:
+    corner = _Corner(head)
+    if len(corner.rows) < 3:
         return None
-    return _phylip(head) or _triangle(head) or _square(head, options)
+    return _phylip(head) or _triangle(corner) or _square(corner, options)
 
 
-def read_pairs(head: Head, form: Form, id_count: int | None) -> Numbers:
-    """`id_count` is how many ids came with the file, which settles whether it has a diagonal."""
-    origin, file, names, row_ends = head.origin, ScratchFile(), Texts(), _RowEnds()
+def read_pairs(head: Head, form: Form, ids: IdList | None, options: ReadOptions) -> Contents:
+    """The `ids` that came with a triangle help to settle whether it has a diagonal."""
+    origin = head.origin
+    file = ScratchFile()
+    names = Texts()
+    row_ends = _RowEnds()
     parser = Parser(origin, head.delimiter, True, ". Correct it, or give the --delimiter.")
-    length, rows = form.first_length - form.growth, 0
+    length = form.first_length - form.growth
+    rows = 0
     for line, row in form.rows:
-        length, rows, cells = length + form.growth, rows + 1, row[form.is_named :]
+        length += form.growth
+        rows += 1
+        cells = row[form.is_named :]
         if not filled_length(cells) <= length <= len(cells):
             raise InputError(
                 f"{origin}: line {line} has {filled_length(cells)} values, where the rows above "
                 f"call for {max(length, 0)}. Mend that line, or check that the file is whole."
             )
         values = parser.parse(cells[:length], partial(_place, line))
+        if form.count and options.role == "distance":
+            values[values == -1] = np.inf  # PHYLIP's mark for a pair too far apart to measure
         file.append(values)
         row_ends.add(values[::-1] if form.growth > 0 else values)
-        if form.is_named:
-            names.append(row[0].strip())
-    longest, told = max(form.first_length, length), [describe(head.delimiter), *parser.finish()]
+        names.extend(map(str.strip, row[: form.is_named]))
+    longest = max(form.first_length, length)
     if (form.count or rows) != rows or (form.growth < 0 and length > 1):
         wanted = form.count or longest
         raise InputError(f"{origin} has {rows} rows of {wanted}. Check that it is whole.")
-    samples, triangle, warnings = rows, None, []
+    told = [head.description, *parser.finish()]
+    samples = rows
+    triangle = None
+    warnings: list[str] = []
     if form.growth:
-        counts = form.count, id_count, len(names), len(form.header or ())
-        samples = next((n for n in counts if n in (longest, longest + 1)), None) or (
-            longest + (not row_ends.suggest_diagonal())
-        )
+        name_counts = len(names), len(form.header or ())
+        samples, warnings = _count_samples(origin, longest, form.count, ids, name_counts, row_ends)
         triangle = Triangle("lower" if form.growth > 0 else "upper", samples == longest)
         told.append("with its diagonal" if triangle.has_diagonal else "with no diagonal")
-        if samples not in counts[:2] and not row_ends.confirm(
-            triangle.has_diagonal, samples in counts
-        ):
-            warnings.append(
-                f"{origin} is read as {samples} samples, {told[-1]}, but its values leave that in "
-                f"doubt. Give --ids with {longest} ids if it has one, or {longest + 1} if not."
-            )
     shape = (triangle.entries(samples),) if triangle else (samples, samples)
     matrix = RawArray(origin, file, 0, shape, np.dtype(np.float64))
-    header = Texts(form.header[-samples:]) if form.header and len(form.header) >= samples else None
-    names = names if any(names) else Texts()
-    sides = ["above"] * bool(header) + ["at the side"] * bool(names)
-    told += ["PHYLIP"] if form.count else [f"names {' and '.join(sides)}" if sides else "no names"]
-    return Numbers(matrix, names or header, header, told, warnings, triangle)
+    beside = Names(origin, names) if any(names) else None
+    above = None
+    if form.header and len(form.header) >= samples:
+        above = Names(origin, Texts(form.header[-samples:]))
+    sides = " and ".join(["above"] * bool(above) + ["at the side"] * bool(beside))
+    told.append("PHYLIP" if form.count else f"names {sides}" if sides else "no names")
+    found = FoundMatrix("", matrix, False, above, ", ".join(told), is_pairs=True, triangle=triangle)
+    heeded = frozenset(["id_column", "drop_columns"])
+    return Contents([found], beside or above, warnings=warnings, heeded=heeded)
+
+
+def _count_samples(
+    origin: str,
+    longest: int,
+    stated: int | None,
+    ids: IdList | None,
+    name_counts: Sequence[int],
+    row_ends: "_RowEnds",
+) -> tuple[int, list[str]]:
+    """A triangle has as many samples as its longest row has values, or one more with no diagonal.
+
+    Returns their number, and any warning that it is in doubt.
+    """
+    likelier_first = [longest, longest + 1][:: 1 if row_ends.suggest_diagonal() else -1]
+    if stated in likelier_first:
+        return stated, []
+    for samples in likelier_first:
+        if ids and ids.for_samples(samples):
+            if samples > longest and row_ends.show_constant_diagonal():
+                raise InputError(
+                    f"The rows of {origin} end on a diagonal, so it has {longest} samples, but "
+                    f"{ids.origin} has {ids.size} ids. If the first is a header, remove it."
+                )
+            return samples, []
+    samples = next((n for n in name_counts if n in likelier_first), likelier_first[0])
+    is_sure = samples in name_counts or samples > longest or row_ends.show_constant_diagonal()
+    if is_sure and samples == likelier_first[0]:
+        return samples, []
+    return samples, [
+        f"{origin} is read as {samples} samples, but its values leave in doubt whether it has a "
+        f"diagonal. Give --ids with {longest} ids if it has one, or {longest + 1} if not."
+    ]
 
 
 def _place(line: int, at: int) -> str:
@@ -102,7 +165,8 @@ class _RowEnds:
     """
 
     def __init__(self) -> None:
-        self._ends, self._besides = array("d"), array("d")
+        self._ends = array("d")
+        self._besides = array("d")
 
     def add(self, from_the_end: Floats) -> None:
         if len(from_the_end) > 1 and len(self._ends) < 1000:
@@ -117,10 +181,9 @@ class _RowEnds:
         tallies = [((means > v).sum(), (means < v).sum()) for v in (besides[1:], besides[:-1])]
         return any(20 * min(tally) < max(tally) for tally in tallies)
 
-    def confirm(self, has_diagonal: bool, is_counted: bool) -> bool:
+    def show_constant_diagonal(self) -> bool:
         """Samples in a row along a curve look like a diagonal too, but not like a constant one."""
-        is_sure = is_counted or not has_diagonal or np.ptp(self._ends) < 1e-4
-        return bool(is_sure and self.suggest_diagonal() == has_diagonal)
+        return self.suggest_diagonal() and max(self._ends) - min(self._ends) < 1e-4
 
 
 def _phylip(head: Head) -> Form | None:
@@ -128,18 +191,32 @@ def _phylip(head: Head) -> Form | None:
     first = "".join(head.rows[0])
     if sum(map(bool, head.rows[0])) > 1 or not first.isdecimal() or len(first) > 7:
         return None
-    count, unwrapped = int(first), partial(_unwrapped, head, int(first))
-    rows = [row for _, row in itertools.islice(unwrapped(), 2)]
+    count = int(first)
+    has_padded_names = _has_padded_names(head)
+    rows = [row for _, row in itertools.islice(_unwrapped(head, count, has_padded_names), 2)]
     lengths = [len(row) - 1 for row in rows]
     known = [[0, 1], [count, count], [count, count - 1], [count - 1, count - 2]]
     # With numbers for names, [1, 2] could as well be the start of a triangle of whole numbers.
     if count < 3 or not (lengths in known or (lengths == [1, 2] and not is_number(rows[0][0]))):
         return None
-    head.budget.grant(f"Reading {head.origin}", row_memory(10 * count, count))
-    return Form(unwrapped(), lengths[0], lengths[1] - lengths[0], True, count=count)
+    head.budget.grant(f"Reading {head.origin}", _WRAPPED_VALUE_BYTES * count)
+    growth = lengths[1] - lengths[0]
+    return Form(_unwrapped(head, count, has_padded_names), lengths[0], growth, True, count=count)
 
 
-def _unwrapped(head: Head, count: int) -> Iterator[tuple[int, Row]]:
+def _has_padded_names(head: Head) -> bool:
+    """PHYLIP itself pads each name to ten characters, so that a name may end in a number."""
+    lines = itertools.islice(head.text.lines(), 1, _SIDE)
+    starts = [line.ljust(_PHYLIP_NAME + 1)[: _PHYLIP_NAME + 1] for line in lines if line[0] > " "]
+    later_words = (word for start in starts for word in start.split()[1:])
+    if head.delimiter == "\t" or any(is_value(w) and not w.isdecimal() for w in later_words):
+        return False
+    has_decimals = any("." in cell for row in head.rows[1:] for cell in row[1:])
+    is_aligned = all(" " in start[-2:] or "\n" in start for start in starts)
+    return has_decimals and is_aligned and any(start.endswith("  ") for start in starts)
+
+
+def _unwrapped(head: Head, count: int, has_padded_names: bool) -> Iterator[tuple[int, Row]]:
     """PHYLIP's rows. They may go on in indented lines, and names may hold spaces."""
     lines = ((number, line) for number, line in enumerate(head.text.lines(), 1) if line.strip())
     start = 0
@@ -153,53 +230,62 @@ def _unwrapped(head: Head, count: int) -> Iterator[tuple[int, Row]]:
             yield start, row
         if head.delimiter == "\t":
             name_words = len(line.strip().partition("\t")[0].split())
+        elif has_padded_names:
+            name_words = len(line[:_PHYLIP_NAME].split())
         else:
             name_words = next((i for i, w in enumerate(words) if i and is_value(w)), len(words))
-        start, row = number, [" ".join(words[:name_words]), *words[name_words:]]
+        start = number
+        row = [" ".join(words[:name_words]), *words[name_words:]]
     yield start, row
 
 
-def _triangle(head: Head) -> Form | None:
-    for top in range(min(_TITLES, len(head.rows) - 2)):
-        widths, rows = head.filled[top : top + _PROOF], head.rows[top:]
+def _triangle(corner: _Corner) -> Form | None:
+    for top in range(min(_TITLES, len(corner.rows) - 2)):
+        widths = corner.filled[top : top + _PROOF]
+        rows = corner.rows[top:]
         steps = set(np.diff(widths).tolist())
         is_lower = steps == {1} and widths[0] <= 2
         if (is_lower or steps == {-1}) and all(is_value(c) for r in rows[:_PROOF] for c in r[1:]):
             is_named = _are_names([row[0] for row in rows], rows)
             if is_lower and widths[0] > 1 + is_named:
                 return None
-            header = head.whole_row(top - 1)[: head.filled[top - 1]] if top else None
-            return Form(head.records(top), widths[0] - is_named, steps.pop(), is_named, header)
+            header = corner.whole_row(top - 1)[: corner.filled[top - 1]] if top else None
+            return Form(corner.records(top), widths[0] - is_named, steps.pop(), is_named, header)
         if sum(map(is_number, rows[0])) > 1 and top:  # Only a header of numbers may be passed over.
             break
     return None
 
 
-def _square(head: Head, options: ReadOptions) -> Form | None:
+def _square(corner: _Corner, options: ReadOptions) -> Form | None:
     """Its names may stand above, at the side, in both places or in neither."""
-    width = head.width()
+    width = corner.head.width
     if width < 3 or options.role == "features" or options.drop_columns:
         return None
     is_full = (
         filled <= width <= whole + 1 and sum(map(bool, row)) > 1
-        for row, whole, filled in zip(head.rows, head.widths, head.filled, strict=True)
+        for row, whole, filled in zip(corner.rows, corner.widths, corner.filled, strict=True)
     )
-    top = next(itertools.compress(itertools.count(), is_full), len(head.rows))
-    if len(rows := head.rows[top:]) < 3 or min(map(len, rows[1:])) < 3:
+    top = next(itertools.compress(itertools.count(), is_full), len(corner.rows))
+    rows = corner.rows[top:]
+    if len(rows) < 3 or min(map(len, rows[1:])) < 3:
         return None
-    header, side = head.whole_row(top)[:width], [row[0] for row in rows[1:]]
-    is_short = head.filled[top] < width and head.widths[top] < head.widths[top + 1]
-    header, corner = header[: width - is_short], header[0]
-    has_side, has_top = _are_names(side, rows[1:]), _are_names(header[1:], rows[1:])
-    is_labelled = is_short or has_side or not (is_number(corner) or corner == rows[1][1])
+    header = corner.whole_row(top)[:width]
+    side = [row[0] for row in rows[1:]]
+    is_short = corner.filled[top] < width and corner.widths[top] < corner.widths[top + 1]
+    top_left = header[0]
+    header = header[: width - is_short]
+    has_side = _are_names(side, rows[1:])
+    has_top = _are_names(header[1:], rows[1:])
+    is_labelled = is_short or has_side or not (is_number(top_left) or top_left == rows[1][1])
     is_labelled &= options.header is not False
     is_stated = options.role or options.layout
 
     def is_likely(above: bool, beside: bool) -> bool:
-        if options.header == (not above) or options.id_column not in (None, _ids(header, beside)):
+        id_column = header[0] if beside else "none"
+        if options.header == (not above) or options.id_column not in (None, id_column):
             return False
         if above and beside and len(set(side) & set(header)) > max(1, len(side) / 2):
-            return has_side or not is_number(corner)
+            return has_side or not is_number(top_left)
         if _are_words(side) and not beside:
             return False
         if is_stated and (above or not has_side) and has_top >= above and has_side >= beside:
@@ -209,21 +295,18 @@ def _square(head: Head, options: ReadOptions) -> Form | None:
     # By how many more rows than columns they give the file.
     labellings = {0: (is_labelled, is_labelled), 1: (True, False), -1: (False, True)}
     likely = {excess: one for excess, one in labellings.items() if is_likely(*one)}
-    height = sum(1 for _ in itertools.islice(head.records(top), width + 2)) if likely else 0
+    height = sum(1 for _ in itertools.islice(corner.records(top), width + 2)) if likely else 0
     if height - width not in likely:
         return None
     above, beside = likely[height - width]
-    is_plain = has_side or is_short or options.header or ID_NAME.fullmatch(corner[:99])
+    is_plain = has_side or is_short or options.header or ID_NAME.fullmatch(top_left[:99])
     if above and beside and not is_plain and _are_like_values(side, rows[1:]):
         raise InputError(
-            f"{head.origin} starts with {corner!r:.40}, and its first row and column could be "
-            "names or values. Give --header if they are names, or --no-header if they are values."
+            f"{corner.head.origin} starts with {top_left!r:.40}, and its first row and column "
+            "could be names or values. Give --header if they are names, or --no-header if they "
+            "are values."
         )
-    return Form(head.records(top + above), width - beside, 0, beside, header if above else None)
-
-
-def _ids(header: Row, beside: bool) -> str:
-    return header[0] if beside else "none"
+    return Form(corner.records(top + above), width - beside, 0, beside, header if above else None)
 
 
 def _are_words(cells: Sequence[str]) -> bool:

@@ -1,0 +1,271 @@
+"""A list of edges, copied once into a scratch file. Memory grows only with the samples."""
+
+from collections.abc import Iterator, Sequence
+from itertools import compress
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse import csr_array
+
+from mkcf.errors import InputError
+from mkcf.io.formats.contents import Contents, FoundMatrix, IdList
+from mkcf.io.formats.table import Roles, Rows, Table, whole_number
+from mkcf.io.ids import ABSENT, MATCHING_BYTES, Texts, as_written, locate, repeats
+from mkcf.io.scratch import ScratchFile
+from mkcf.io.sources.protocol import Triples
+from mkcf.io.sources.sparse import Sparse
+from mkcf.io.sources.tree import Names
+from mkcf.memory import Budget
+from mkcf.options import ReadOptions
+from mkcf.types import Indices, Positions
+
+_EDGE = np.dtype([("ends", "i4", 2), ("value", "f8")])
+_JUDGED_EDGES = 2**16
+_FREE = -1  # Python gives no object this hash
+_SAMPLE_BYTES = MATCHING_BYTES + 24  # while the ids are matched; numbering them takes less
+
+
+class EdgeList(Sparse):
+    """Unlike a sparse matrix, it keeps its zeros, and each value of a pair that is repeated.
+
+    `places` gives the sample for each number in the file.
+    """
+
+    def __init__(self, origin: str, file: ScratchFile, places: Positions, samples: int) -> None:
+        super().__init__(origin, (samples, samples), _EDGE["value"], file.size // _EDGE.itemsize)
+        self._file = file
+        self._places = places.astype(np.int32)
+
+    def triples(self, entries: int) -> Iterator[Triples]:
+        for start in range(0, self.stored, entries):
+            count = min(entries, self.stored - start)
+            edges = self._file.read(start * _EDGE.itemsize, count, _EDGE)
+            firsts, seconds = edges["ends"].T
+            yield self._places[firsts], self._places[seconds], edges["value"]
+
+    def pairs(self, entries: int) -> Iterator[Triples]:
+        return self.triples(entries)
+
+    def transposed(self) -> "EdgeList":
+        return self
+
+    def _block(
+        self, values: NDArray[Any], columns: NDArray[Any], pointers: NDArray[Any]
+    ) -> csr_array:
+        parts = values.copy(), columns.copy(), (pointers - pointers[0]).astype(np.int32)
+        return csr_array(parts, shape=(len(pointers) - 1, self.shape[1]))
+
+
+class Numbering:
+    """Numbers names from 0 as they are met.
+
+    It is a hash table with open addressing that takes a whole block of names at each step. It
+    holds only their hashes, so long names take no more memory than short ones.
+    """
+
+    def __init__(self) -> None:
+        self.names = Texts()
+        self._keys = np.full(2**10, _FREE, np.int64)
+        self._numbers = np.full(2**10, ABSENT, np.int32)
+
+    def number(self, names: Sequence[str]) -> Indices:
+        while len(self._keys) < 2 * (len(self.names) + len(names)):
+            self._grow()
+        slots = self._claim(np.fromiter(map(hash, names), np.int64, len(names)))
+        new = np.flatnonzero(self._numbers[slots] == ABSENT)
+        firsts = np.sort(new[np.unique(slots[new], return_index=True)[1]])
+        self._numbers[slots[firsts]] = len(self.names) + np.arange(len(firsts))
+        self.names.extend(map(names.__getitem__, firsts.tolist()))
+        return self._numbers[slots]
+
+    def _claim(self, keys: NDArray[np.int64]) -> Positions:
+        """Each key's slot: the first from its own on that holds it, or was free."""
+        slots = keys & (len(self._keys) - 1)
+        waiting = np.flatnonzero(self._keys[slots] != keys)
+        while len(waiting):
+            lucky = waiting[self._keys[slots[waiting]] == _FREE]
+            self._keys[slots[lucky]] = keys[lucky]
+            waiting = waiting[self._keys[slots[waiting]] != keys[waiting]]
+            slots[waiting] = (slots[waiting] + 1) & (len(self._keys) - 1)
+        return slots
+
+    def _grow(self) -> None:
+        is_taken = self._keys != _FREE
+        keys = self._keys[is_taken]
+        numbers = self._numbers[is_taken]
+        self._keys = np.full(2 * len(is_taken), _FREE, np.int64)
+        self._numbers = np.full(2 * len(is_taken), ABSENT, np.int32)
+        self._numbers[self._claim(keys)] = numbers
+
+
+def read_edges(
+    table: Table, options: ReadOptions, stated_ids: IdList | None, budget: Budget
+) -> Contents:
+    """The samples are `stated_ids`, or else those that the edges name."""
+    origin = table.origin
+    roles = Roles(table, options)
+    ends, are_named = roles.ends()
+    value = roles.edge_values(ends)
+    _require_role(table, value, options)
+    families = [family for family in map(roles.family_of, ends) if family is not None]
+    families = families if len(families) == 2 and not stated_ids else []
+    file = ScratchFile()
+    numbering = Numbering()
+    for rows in table.blocks([*ends, *families], [] if value is None else [value]):
+        budget.grant(f"Reading {origin}", _SAMPLE_BYTES * len(numbering.names))
+        file.append(_edges_of(table, rows, numbering, options.missing == "skip"))
+    names = Texts(map(str.strip, numbering.names))
+    del numbering
+    if not names:
+        raise InputError(f"{origin} has a header or comments (#), but no edges.")
+    for name in filter(lambda name: name.startswith("#"), names if table.layout() else ()):
+        raise InputError(
+            f"{origin} has the id {name!r:.60}, but lines that start with # are comments. "
+            "Take the # off the ids."
+        )
+    if stated_ids:
+        ids, places = _among_stated(names, stated_ids, origin)
+    else:
+        ids, places = _in_own_order(_without_families(names) if families else names)
+    edges = EdgeList(origin, file, places, len(ids))
+    if not are_named:
+        _require_varied_ends(edges, roles, ends)
+    if not table.header and options.header is None:
+        table.warnings += _doubt_first_row(table, edges, value is None)
+    table.warnings += _doubt_role(edges, options)
+    told = [
+        f"{edges.stored:,} edges",
+        *table.layout(),
+        f"ids in columns {table.name(ends[0])} and {table.name(ends[1])}",
+        "no values" if value is None else f"values in column {table.name(value)}",
+    ]
+    return Contents(
+        [FoundMatrix("", edges, remark=", ".join(told), is_pairs=True, half="either")],
+        Names(origin, ids),
+        warnings=table.warnings,
+        is_ordered=bool(stated_ids) or all(map(str.isdecimal, ids)),
+        heeded=frozenset(["id_column", "drop_columns", "value_column"]),
+    )
+
+
+def _require_role(table: Table, value: int | None, options: ReadOptions) -> None:
+    if value is None and options.role == "distance":
+        raise InputError(f"{table.origin} has no column of distances. Leave out --as distance.")
+    if value is not None and options.role is None:
+        raise InputError(
+            f"{table.origin} has values in column {table.name(value)}. Say what they are: "
+            "--as distance if small means near, or --as kernel if large does."
+        )
+
+
+def _edges_of(table: Table, rows: Rows, numbering: Numbering, skips_missing: bool) -> NDArray[Any]:
+    """`rows` has the two ends, perhaps their two families, and perhaps the values."""
+    edges = np.empty(len(rows.places), _EDGE)
+    edges["value"] = rows.numbers[:, 0] if rows.numbers.size else 1
+    for at in np.flatnonzero(np.isnan(edges["value"]) & (not skips_missing)).tolist():
+        raise InputError(
+            f"{table.origin}: {table.place(rows.places[at])} has a missing value. "
+            'Add --missing skip if it means "not a neighbour".'
+        )
+    names = [""] * (2 * len(edges))
+    for side, cells in enumerate(rows.texts[:2]):
+        if "" in cells:
+            place = table.place(rows.places[cells.index("")])
+            raise InputError(f"{table.origin}: {place} lacks an id. Mend or remove it.")
+        if len(rows.texts) > 2:
+            pairs = zip(rows.texts[2 + side], cells, strict=True)
+            cells = [f"{family.strip()}\t{own.strip()}" for family, own in pairs]
+        names[side::2] = cells
+    edges["ends"] = numbering.number(names).reshape(-1, 2)
+    return edges
+
+
+def _without_families(ids: Texts) -> Texts:
+    """As in PLINK's id files: the individual ids or, if some repeat, FAMILY_INDIVIDUAL."""
+    own = Texts(name.partition("\t")[2] for name in ids)
+    return Texts(name.replace("\t", "_") for name in ids) if len(repeats(own)) else own
+
+
+def _as_digits(names: Texts) -> Texts | None:
+    """The names without their points and exponents, if all are whole numbers."""
+    if None in map(whole_number, names):
+        return None
+    return Texts(name if name.isdecimal() else str(whole_number(name)) for name in names)
+
+
+def _in_own_order(names: Texts) -> tuple[Texts, Positions]:
+    """The distinct ids, and each name's place among them. Whole numbers are put in rising order."""
+    ids = names = _as_digits(names) or names
+    if all(name.isdecimal() and len(name) <= 18 for name in names):
+        order = np.argsort(np.fromiter(map(int, names), np.int64, len(names)), kind="stable")
+        ids = Texts(map(names.__getitem__, map(int, order)))
+    is_first = np.ones(len(ids), bool)
+    is_first[repeats(ids)] = False
+    if is_first.all() and ids is names:
+        return ids, np.arange(len(ids))
+    ids = Texts(compress(ids, is_first))
+    return ids, locate(names, ids)
+
+
+def _among_stated(names: Texts, stated: IdList, origin: str) -> tuple[Texts, Positions]:
+    """The stated ids, and each name's place among them. A header is in no edge."""
+    ids = stated.texts
+    if stated.may_have_header and locate(ids[:1], names)[0] == ABSENT:
+        ids = stated.below_header()
+    places = locate(as_written(names, ids), ids)
+    if (places == ABSENT).any():
+        places = locate(_as_digits(names) or names, _as_digits(ids) or ids)
+    for at in np.flatnonzero(places == ABSENT)[:1].tolist():
+        raise InputError(
+            f"{origin} has an edge of {names[at]!r:.60}, which {stated.origin} does not list. "
+            "Add it there or, to leave samples out, use --keep-samples."
+        )
+    return ids, places
+
+
+def _require_varied_ends(edges: EdgeList, roles: Roles, ends: list[int]) -> None:
+    """A column with one value throughout is no end, if the next column could be."""
+    following = [column for column in roles.columns if column > ends[1]][:1]
+    if edges.stored < 10 or not any(map(roles.could_be_ids, following)):
+        return
+    first_edge = next(edges.triples(1))
+    for side, end in enumerate(ends):
+        if all((some[side] == first_edge[side]).all() for some in edges.triples(_JUDGED_EDGES)):
+            raise roles.no_end(end, "one value throughout")
+
+
+def _doubt_first_row(table: Table, edges: EdgeList, has_no_values: bool) -> Iterator[str]:
+    """A warning if it could be pandas' default names, or two words that no other edge has."""
+    row = [cell for column in range(table.width) for cell in table.cells(column)[:1]]
+    is_alone = False
+    if has_no_values:
+        ends = np.concatenate(next(edges.triples(1))[:2])
+        is_alone = sum(np.isin(some[:2], ends).sum() for some in edges.triples(_JUDGED_EDGES)) == 2
+    if is_alone or row == ["0", "1", "2"]:
+        yield (
+            f"{edges.origin}: its first row ({', '.join(row)[:80]}) is read as an edge. If it is a "
+            "header, add --header; if not, --no-header."
+        )
+
+
+def _doubt_role(edges: EdgeList, options: ReadOptions) -> Iterator[str]:
+    """A sample is nearest to itself, so its pair with itself shows which way the values run."""
+    firsts, seconds, values = next(edges.triples(_JUDGED_EDGES))
+    is_known = np.isfinite(values)
+    own = values[is_known & (firsts == seconds)]
+    others = values[is_known & (firsts != seconds)]
+    if len(own) < 3 or not len(others):
+        return
+    below = np.mean(others < np.median(own))
+    above = np.mean(others > np.median(own))
+    if options.role == "kernel" and below < 0.05 and above > 0.5 and len(np.unique(others)) > 9:
+        yield (
+            f"{edges.origin} has its lowest values where a sample is paired with itself, as "
+            "e-values and distances do. If small means near, use --as distance."
+        )
+    if options.role == "distance" and above < 0.05 and below > 0.5:
+        yield (
+            f"{edges.origin} has its highest values where a sample is paired with itself. "
+            "If large means near, use --as kernel."
+        )

@@ -1,1 +1,0 @@
-"""Text files: lines, then fields, then tables."""
