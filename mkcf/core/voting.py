@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mkcf.catalog import Ranking, Recipe
-from mkcf.core.kernels import row_shares, weigh
+from mkcf.core.kernels import list_shares
 from mkcf.core.neighbors.lists import NONE, Neighbors
 from mkcf.types import Floats, Indices, Labels, Mask, Reals
 
@@ -73,8 +73,8 @@ def shares(kernels: Iterable[tuple[Recipe, float]], ranking: Ranking, lists: Nei
     """Each neighbour's share of the vote: Eq. 1 of one ranking's kernels, weighted and summed."""
     total = np.zeros(lists.indices.shape)
     for recipe, weight in kernels:
-        kappa = weigh(recipe, ranking, lists, slice(None))
-        total[:, : recipe.width] += weight * row_shares(kappa, lists.indices[:, : recipe.width])
+        _, own = list_shares(recipe, ranking, lists)
+        total[:, : own.shape[1]] += weight * own
     return total
 
 

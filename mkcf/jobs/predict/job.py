@@ -176,6 +176,8 @@ def _voter(
 ) -> Voter:
     ranking = store.rankings[number]
     width = max(recipe.width for recipe, _ in kernels)
+    if store.list_width(number) > store.neighbors:  # The old samples' lists kept their ties.
+        width = store.list_width(number)
     if ranking.measure in ("similarity", "distance"):
         new = match_old_samples(new, store, ranking, reporter)
         least = scan_memory(new.source, width)
@@ -253,7 +255,7 @@ def _least_score(fitted: Fitted, number: int) -> float | None:
 
 def _reach(store: Store, ranking: int) -> voting.Reach:
     reach = voting.Reach(*np.empty((2, store.samples)))
-    for rows in spans(store.samples, max(1, 4 * VOTE_ENTRIES // store.neighbors)):
+    for rows in spans(store.samples, max(1, 4 * VOTE_ENTRIES // store.list_width(ranking))):
         reach.last[rows], reach.own[rows] = voting.Reach.of(read_lists(store, ranking, rows))
     reach.widen(store.rankings[ranking])
     return reach

@@ -14,7 +14,7 @@ from mkcf.jobs.evaluate import Pairing
 from mkcf.types import Floats, Labels, Positions, Singles
 
 MOST_SHOWN = 200  # clusters or classes in a table or a matrix: the largest
-MOST_SINGLES = 10  # If there are more clusters of one sample, they are only counted.
+MOST_TINY = 10  # More single samples are only counted, and more tiny clusters are not doubtful.
 TYPICAL = 3  # samples named for each cluster
 PERCENTILES = 5, 25, 50, 75, 95
 # A cluster is doubtful if it passes any of these four.
@@ -38,7 +38,7 @@ class Level:
         self.sizes = np.bincount(labels[labels >= 0])
         self.left_out = len(labels) - int(self.sizes.sum())
         self.singles = int(np.count_nonzero(self.sizes == 1))
-        uncounted = self.singles if self.singles > MOST_SINGLES else 0
+        uncounted = self.singles if self.singles > MOST_TINY else 0
         self.shown = min(len(self.sizes) - uncounted, MOST_SHOWN)
 
     def groups(self) -> Labels:
@@ -99,6 +99,7 @@ def describe_clusters(
     members = level.members(np.arange(len(confidence)))
     spreads = [np.percentile(confidence[own], PERCENTILES).tolist() for own in members]
     medians = [spread[PERCENTILES.index(50)] for spread in spreads]
+    are_tiny_ones_rare = np.count_nonzero(level.sizes < FEW_SAMPLES) <= MOST_TINY
     clusters = []
     for number, (own, spread, median) in enumerate(zip(members, spreads, medians, strict=True)):
         closest = int(links[number].argmax())
@@ -113,7 +114,7 @@ def describe_clusters(
                 doubts.append(f"its median confidence is only {median:.2f}")
             if link > STRONG_LINK:
                 doubts.append(f"it sends {link:.0%} of its links to cluster {closest}")
-            if size < FEW_SAMPLES:
+            if size < FEW_SAMPLES and are_tiny_ones_rare:
                 doubts.append(f"it has only {size} sample{'s' * (size != 1)}")
         clusters.append(Cluster(number, size, spread, closest if link else None, link, doubts))
     return clusters

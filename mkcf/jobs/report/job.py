@@ -310,7 +310,8 @@ def follow_links(fitted: Fitted, own: Level) -> tuple[Map, Links]:
 
 
 def _list_blocks(store: Store) -> list[slice]:
-    return spans(store.samples, max(1, LIST_ENTRIES // store.neighbors))
+    widest = max(map(store.list_width, range(len(store.rankings))))
+    return spans(store.samples, max(1, LIST_ENTRIES // widest))
 
 
 def _nearest_landmarks(

@@ -19,7 +19,6 @@ from mkcf.core.markers import DEPTH
 from mkcf.io.store.store import Store
 from mkcf.io.store.sweeps import Sweep
 from mkcf.jobs.fitted import Fitted
-from mkcf.jobs.markers import why_no_features
 from mkcf.jobs.report import clusters
 from mkcf.jobs.report.clusters import MOST_SHOWN, Level
 from mkcf.jobs.report.job import Findings
@@ -79,6 +78,7 @@ class Band(NamedTuple):
     group: int
     size: int
     parent: int  # its group in the row above
+    tags: list[str | None]  # its own, then those of the clusters that it is a part of
 
 
 class Point(NamedTuple):
@@ -124,7 +124,6 @@ def render(
         colourings=list(_colourings(store, found, points)),
         samples=_sample_rows(store, found, points, listed),
         searchable=len(listed),
-        no_features=why_no_features(store),
         trace=trace,
         sweep=sweep and _sweep_rows(sweep, found),
     )
@@ -196,7 +195,8 @@ def _bands(found: Findings, depth: int) -> Iterator[Band]:
     """The row of one level. Each band lies below the band that it is a part of."""
     lineages = zip(found.lineages.groups.tolist(), found.lineages.sizes.tolist(), strict=True)
     for groups, alike in itertools.groupby(lineages, lambda lineage: lineage[0][: depth + 1]):
-        yield Band(groups[depth], sum(size for _, size in alike), groups[depth - 1])
+        tags = list(_tags(found.levels[: depth + 1], groups))
+        yield Band(groups[depth], sum(size for _, size in alike), groups[depth - 1], tags[::-1])
 
 
 def _sample_rows(

@@ -67,11 +67,12 @@ document.addEventListener("click", (event) => {
   // A reader who clicks on a name, or drags over text, means to copy it. Nothing may move then.
   if (event.target.closest(".name, .caption, .copy")) return;
   if (!target.matches("button") && !getSelection().isCollapsed) return;
-  const isPicked = target.dataset.cluster === picked;
+  const [tag] = target.dataset.cluster.split(" ");
+  const isPicked = tag === picked;
   if (isPicked && target.matches("tr")) return;
   // Lists grow and shrink with the choice, so the page scrolls to keep the target in its place.
   const before = target.getBoundingClientRect().top;
-  pick(isPicked ? null : target.dataset.cluster);
+  pick(isPicked ? null : tag);
   const place = placeOfPicked();
   if (place) centerOn(...place);
   if (target.checkVisibility()) scrollBy(0, target.getBoundingClientRect().top - before);
