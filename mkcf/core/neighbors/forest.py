@@ -166,7 +166,7 @@ class Sieve(NamedTuple):
             _Bars.empty(side, dtype),
             _Bars.empty(PIVOTS**2, dtype),
             _Bars.empty(side, dtype),
-            np.array([0, -1, 0, 0]),
+            np.array([0, -1, 0, 0, 0]),
             np.empty(side, dtype),
             np.empty(side, np.int32),
         )
@@ -176,8 +176,9 @@ class Sieve(NamedTuple):
         return np.argsort(self.pivots[rows], kind="stable").astype(np.int32)
 
 
-# In `Sieve.state`: the pairs let through since the last refresh, and what `to_columns` is about.
-_PASSED, _PIVOT, _LEFT, _WIDTH = range(4)
+# In `Sieve.state`: the pairs let through since the last refresh, the pivot and the columns that
+# `to_columns` is about, and how many of those have their hashes.
+_PASSED, _PIVOT, _LEFT, _WIDTH, _HASHED = range(5)
 
 
 def sieve_memory(samples: int, dtype: DTypeLike) -> int:
@@ -191,28 +192,27 @@ def sift(sieve: Sieve, row: int, left: int, width: int) -> int:
 
     Returns how many pass. A score that is NaN or minus infinity does not.
     """
-    state, scores, (bars, bar_hashes) = sieve.state, sieve.scores, sieve.to_columns
-    if state[_PASSED] > len(sieve.samples) // 2 + PIVOTS**2 // 8:
+    state, scores, bars = sieve.state, sieve.scores, sieve.to_columns.scores
+    if state[_PASSED] > len(sieve.samples) // 2 + PIVOTS**2:
         _refresh(sieve)
     if state[_PIVOT] != sieve.pivots[row] or state[_LEFT] != left or state[_WIDTH] != width:
-        _aim(sieve, np.int64(sieve.pivots[row]), left, width)
-    own_bar, own_hash = sieve.to_pivot.scores[row], sieve.to_pivot.hashes[row]
-    sample, count = sieve.samples[row], 0
+        _aim(sieve, sieve.pivots[row], left, width)
+    own_bar, count = sieve.to_pivot.scores[row], 0
     for first in range(0, width, RUN):
-        if first + RUN <= width:  # A fixed length and no hashes make this test the quicker one.
+        if first + RUN <= width:  # A fixed length and no shifts make this test the quicker one.
             any_reaches = False
             for step in range(RUN):
                 at = np.uint64(first + step)
-                any_reaches |= (scores[at] >= own_bar) | (scores[at] >= bars[at])
+                any_reaches |= scores[at] >= min(own_bar, bars[at])
             if not any_reaches:
                 continue
-        hits = 0
+        hits, any_ties = 0, False
         for step in range(min(RUN, width - first)):
             at = np.uint64(first + step)
-            score, tie = scores[at], pair_hash(sample, sieve.samples[np.uint64(left) + at])
-            clears = (score > own_bar) | ((score == own_bar) & (tie >= own_hash))
-            clears |= (score > bars[at]) | ((score == bars[at]) & (tie >= bar_hashes[at]))
-            hits |= clears << step
+            hits |= (scores[at] >= min(own_bar, bars[at])) << step
+            any_ties |= scores[at] == min(own_bar, bars[at])
+        if any_ties:
+            hits = _hits_by_hash(sieve, row, first)
         while hits:
             sieve.passed[count] = first + lowest_bit(hits)
             hits &= hits - 1
@@ -223,13 +223,36 @@ def sift(sieve: Sieve, row: int, left: int, width: int) -> int:
 
 @compiled_in_place
 def _aim(sieve: Sieve, pivot: Any, left: int, width: int) -> None:
-    """Work out the bars of the paths from one pivot to some columns."""
+    """Work out the bars of the paths from one pivot to some columns, but for their hashes."""
+    bars, to_pivot = sieve.to_columns.scores, sieve.to_pivot.scores
     for place in range(np.uint64(width)):
         column = np.uint64(left) + place
-        between = np.uint64(pivot * PIVOTS + sieve.pivots[column])
-        own = sieve.to_pivot.scores[column], sieve.to_pivot.hashes[column]
-        _set_worse(sieve.to_columns, place, own, sieve.between_pivots, between)
-    sieve.state[_PIVOT], sieve.state[_LEFT], sieve.state[_WIDTH] = pivot, left, width
+        between = sieve.between_pivots.scores[np.uint64(pivot * PIVOTS + sieve.pivots[column])]
+        bars[place] = min(between, to_pivot[column])
+    state = sieve.state
+    state[_PIVOT], state[_LEFT], state[_WIDTH], state[_HASHED] = pivot, left, width, 0
+
+
+@compiled_in_place
+def _hits_by_hash(sieve: Sieve, row: int, first: int) -> int:
+    """A bit for each pair of a run that passes, where some tie with their bars."""
+    state, scores, (bars, bar_hashes) = sieve.state, sieve.scores, sieve.to_columns
+    left, run = np.uint64(state[_LEFT]), min(RUN, state[_WIDTH] - first)
+    if state[_HASHED] < first + run:
+        for place in range(np.uint64(state[_HASHED]), np.uint64(first + run)):
+            between = np.uint64(state[_PIVOT] * PIVOTS + sieve.pivots[left + place])
+            own = sieve.to_pivot.scores[left + place], sieve.to_pivot.hashes[left + place]
+            _set_worse(sieve.to_columns, place, own, sieve.between_pivots, between)
+        state[_HASHED] = first + run
+    own_bar, own_hash = sieve.to_pivot.scores[row], sieve.to_pivot.hashes[row]
+    hits = 0
+    for step in range(run):
+        at = np.uint64(first + step)
+        score, tie = scores[at], pair_hash(sieve.samples[row], sieve.samples[left + at])
+        clears = (score > own_bar) | ((score == own_bar) & (tie >= own_hash))
+        clears |= (score > bars[at]) | ((score == bars[at]) & (tie >= bar_hashes[at]))
+        hits |= clears << step
+    return hits
 
 
 @compiled_in_place

@@ -61,6 +61,12 @@ class Linking(NamedTuple):
     top: int
     left: int
 
+    def moved(self, down: int, right: int) -> "Linking":
+        return Linking(self.sieve, self.top + down, self.left + right)
+
+    def order(self, rows: int) -> Indices:
+        return self.sieve.by_pivot(slice(self.top, self.top + rows))
+
 
 def compare(
     a: Panel, b: Panel, chosen: Positions | None = None, linking: Linking | None = None
@@ -70,7 +76,7 @@ def compare(
     if isinstance(a.points, csr_array):
         index, rule = InvertedIndex.of(csr_array(b.points)), _Rule(a.dot, triangle=a is b)
         if linking:
-            places = places[linking.sieve.by_pivot(slice(linking.top, linking.top + len(places)))]
+            places = places[linking.order(len(places))]
         _scan(SparseRows.of(a.points), places, index, _Side.of(a), _Side.of(b), rule, linking)
         return
     x, y = a.points, b.points
@@ -82,24 +88,25 @@ def compare(
     tiles, own = spans(len(places), height), _Side.of(a)
     # One buffer for all tiles: under some allocators, as Dask's, each new one is faulted in anew.
     buffer = np.empty(min(side, len(places)) * min(side, len(b.samples)), np.float32)
-
-    def take(gram: Reals, rows: slice, columns: slice, rule: _Rule) -> None:
-        other, points = _Side.of(b, columns), b.points[columns]
-        _filter(gram, places[rows], a.points, points, own, other, rule)
-        if linking:
-            sieve, top, left = linking.sieve, linking.top + rows.start, linking.left + columns.start
-            order, tile = sieve.by_pivot(slice(top, top + len(gram))), Linking(sieve, top, left)
-            _link(gram, order, a.points[rows], points, own.offsets[rows], other.offsets, rule, tile)
-
-    for rows in tiles if a is b else ():
-        points = a.points[rows]
+    for rows in tiles if a is b else ():  # This gives every list a floor.
+        points, rule = a.points[rows], _Rule(a.dot, triangle=True)
         gram = _gram(points, points, buffer)
         _raise_floors(a.lists.take(rows), gram, points, a.dot)
-        take(gram, rows, rows, _Rule(a.dot, triangle=True))
+        _filter(gram, places[rows], a.points, points, own, _Side.of(a, rows), rule)
     for rows in tiles:
         left = x[rows if chosen is None else chosen[rows]]
-        for columns in spans(len(b.samples), side, rows.stop if a is b else 0):
-            take(_gram(left, y[columns], buffer), rows, columns, _Rule(a.dot, sketched=sketched))
+        # A forest takes a tile on the diagonal only now, when it has edges that rule pairs out.
+        first = 0 if a is not b else rows.start if linking else rows.stop
+        for columns in spans(len(b.samples), side, first):
+            gram, other = _gram(left, y[columns], buffer), _Side.of(b, columns)
+            rule = _Rule(a.dot, a is b and columns == rows, sketched)
+            if not rule.triangle:
+                _filter(gram, places[rows], a.points, b.points[columns], own, other, rule)
+            if linking:
+                tile = linking.moved(rows.start, columns.start)
+                offsets = own.offsets[rows], other.offsets
+                order = tile.order(len(gram))
+                _link(gram, order, a.points[rows], b.points[columns], *offsets, rule, tile)
 
 
 def _gram(x: Reals, y: Reals, buffer: Reals) -> Reals:
@@ -172,7 +179,7 @@ def _exact_score(x: Reals, row: int, y: Reals, column: int, dot: bool) -> np.flo
     return np.float32(total)
 
 
-@compiled
+@compiled_in_place
 def _filter(
     gram: Reals, rows: Positions, x: Reals, y: Reals, a: _Side, b: _Side, rule: _Rule
 ) -> None:
@@ -183,6 +190,14 @@ def _filter(
         row = rows[place]
         offset, floor = a.offsets[row], a.scores[row, -1]
         for first in range(place + 1 if rule.triangle else 0, width, RUN):
+            if first + RUN <= width:  # A fixed length and no shifts make this test the quicker one.
+                any_reaches = False
+                for step in range(RUN):
+                    at = np.uint64(first + step)
+                    bound = gain * (gram[place, at] - offset - b.offsets[at])
+                    any_reaches |= (bound >= floor) | (bound >= b.floors[at])
+                if not any_reaches:
+                    continue
             hits = 0
             for step in range(min(RUN, width - first)):
                 at = np.uint64(first + step)  # unsigned, it needs no test for wrapping around
