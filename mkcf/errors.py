@@ -20,14 +20,20 @@ class InputError(MkcfError, ValueError):
 class BudgetError(MkcfError):
     """The job cannot fit in the memory budget."""
 
-    def __init__(self, job: str, needed: int) -> None:
+    def __init__(self, job: str, needed: int, system_limit: int | None = None) -> None:
         """`needed` is the smallest budget that would do, in bytes, for the whole process."""
-        super().__init__(job, needed)
+        super().__init__(job, needed, system_limit)
         self.job = job
         self.needed = needed
+        self._system_limit = system_limit
 
     def __str__(self) -> str:
         megabytes = math.ceil(self.needed / 2**20)
+        if self._system_limit:
+            return (
+                f"{self.job} needs {megabytes}M of memory, but the job or container that it runs "
+                f"in may use only {self._system_limit // 2**20}M. Ask for more there."
+            )
         return (
             f"{self.job} does not fit in the memory budget. Use --max-memory {megabytes}M or more."
         )

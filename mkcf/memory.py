@@ -6,7 +6,7 @@ import os
 import re
 import resource
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
@@ -22,26 +22,56 @@ _UNITS = {"": 1, "K": 2**10, "M": 2**20, "G": 2**30, "T": 2**40}
 
 @dataclass(frozen=True)
 class Budget:
-    """A limit in bytes, or None to aim at 1G and take more only where a job's minimum needs it."""
+    """A limit in bytes, or None to aim at 1G and take more only where a job's minimum needs it.
+
+    Without a limit of its own, a job stays inside the one that the system has set for it.
+    """
 
     limit: int | None = None
     reserved: int = BASELINE
+    system_limit: int | None = None
 
     @classmethod
     def of(cls, max_memory: int | str | None) -> "Budget":
-        return cls(None if max_memory is None else parse_size(max_memory))
+        if max_memory is None:
+            return cls(system_limit=cgroup_limit())
+        return cls(parse_size(max_memory))
 
     def grant(self, job: str, least: int) -> int:
         """The bytes that `job` may allocate, at least `least`; refuse it if they aren't there."""
         if self.limit is None:
-            return max(least, DEFAULT_AIM - self.reserved)
+            if self.system_limit and self.reserved + least > self.system_limit:
+                raise BudgetError(job, self.reserved + least, self.system_limit)
+            return max(least, min(DEFAULT_AIM, self.system_limit or DEFAULT_AIM) - self.reserved)
         if self.reserved + least > self.limit:
             raise BudgetError(job, self.reserved + least)
         return self.limit - self.reserved
 
     def less(self, held: int) -> "Budget":
         """What remains while `held` bytes stay allocated."""
-        return Budget(self.limit, self.reserved + held)
+        return replace(self, reserved=self.reserved + held)
+
+
+def cgroup_limit(
+    process: Path = Path("/proc/self"), root: Path = Path("/sys/fs/cgroup")
+) -> int | None:
+    """The lowest limit on the memory of a process's control group, or of any group above it.
+
+    That is how Slurm and containers confine a job. Both versions of cgroups are read.
+    """
+    limits = []
+    for line in _read(process / "cgroup").splitlines():
+        _, controllers, group = line.split(":", 2)
+        if not controllers:
+            top, name = root, "memory.max"
+        elif "memory" in controllers.split(","):
+            top, name = root / "memory", "memory.limit_in_bytes"
+        else:
+            continue
+        own = Path(group.lstrip("/"))
+        values = (_read(top / folder / name).strip() for folder in (own, *own.parents))
+        limits += [int(value) for value in values if value.isdecimal()]  # the other is "max"
+    return min(limits, default=None)
 
 
 def parse_size(size: str | int) -> int:
@@ -59,17 +89,18 @@ def format_size(size: float) -> str:
 
 def peak_memory() -> int:
     """This process's highest resident size so far, in bytes."""
-    if found := re.search(r"VmHWM:\s*(\d+) kB", _own_record("status")):
+    found = re.search(r"VmHWM:\s*(\d+) kB", _read(Path("/proc/self/status")))
+    if found:
         return int(found[1]) * 1024
     # Second best, since on Linux this may be inherited from a larger parent.
     usage = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return usage if sys.platform == "darwin" else usage * 1024
 
 
-def _own_record(name: str) -> str:
+def _read(path: Path) -> str:
     """One of Linux's files about this process. Other systems and some sandboxes have none."""
     try:
-        return os.fsdecode(Path("/proc/self", name).read_bytes())
+        return os.fsdecode(path.read_bytes())
     except OSError:
         return ""
 
@@ -93,7 +124,7 @@ def _compiler_pages() -> list[tuple[int, int]]:
     back from the file when it is needed again.
     """
     unwritten = r"^(\w+)-(\w+) r-.p .*/libllvmlite.*\n(?:(?!Anonymous).*\n)*Anonymous: +0 kB"
-    found = re.findall(unwritten, _own_record("smaps"), re.MULTILINE)
+    found = re.findall(unwritten, _read(Path("/proc/self/smaps")), re.MULTILINE)
     return [(int(first, 16), int(last, 16) - int(first, 16)) for first, last in found]
 
 
@@ -102,7 +133,8 @@ def tune_allocator() -> None:
 
     This affects the whole process, so it is for processes that mkcf has to itself.
     """
-    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+    mallopt = getattr(ctypes.CDLL(None), "mallopt", None)
+    if mallopt:
         trim_threshold, mmap_threshold, most_arenas = -1, -3, -8
         mallopt(most_arenas, 1)
         mallopt(mmap_threshold, 9 * MIB)  # a tile is reused, not faulted in anew each time

@@ -18,6 +18,7 @@ _LIMITS = "A limit such as ulimit -v or -u may be too low: raise it, or use fewe
 def run(app: typer.Typer) -> None:
     _reopen_closed_streams()
     tune_allocator()
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Its own threads would only spin.
     gc.set_threshold(30_000)  # the imports make many objects, and no garbage
     atexit.register(gc.freeze)  # nor need the exit look through them
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # unwind, as on Ctrl-C

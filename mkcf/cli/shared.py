@@ -9,7 +9,7 @@ MaxMemory = Annotated[
     Option(
         metavar="SIZE",
         envvar="MKCF_MAX_MEMORY",
-        help="Cap the whole process's peak memory, as in 256M or 2G. Without it mkcf aims at 1G.",
+        help="Cap the whole process's peak memory, as in 256M or 2G. Default: 1G if that will do.",
     ),
 ]
 Threads = Annotated[

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from mkcf.core.jit import VECTOR_BYTES, combine_rows, compiled
+from mkcf.core.jit import compiled, compiled_sum
 from mkcf.types import Block, Indices, Reals
 
 
@@ -44,14 +44,27 @@ def csr_arrays(block: csr_array, like: Reals) -> tuple[NDArray[np.int64], Indice
     return block.indptr.astype(np.int64), indices, block.data.astype(like.dtype, copy=False)
 
 
-@compiled
+@compiled_sum
 def multiply_into(
     starts: NDArray[np.int64], indices: Indices, values: Reals, thin: Reals, out: Reals
 ) -> None:
     """out = the CSR matrix @ thin, for dense matrices in C order."""
     for row in range(len(out)):
-        for column in range(0, thin.shape[1], VECTOR_BYTES // thin.itemsize):
-            combine_rows(indices, values, thin, out, starts[row], starts[row + 1], row, column)
+        for column in range(thin.shape[1]):
+            out[row, column] = 0
+        rest = starts[row + 1] - (starts[row + 1] - starts[row]) % 4
+        for entry in range(starts[row], rest, 4):  # Four at once spare most stores to `out`.
+            a, b = np.uint32(indices[entry]), np.uint32(indices[entry + 1])
+            c, d = np.uint32(indices[entry + 2]), np.uint32(indices[entry + 3])
+            of_a, of_b = values[entry], values[entry + 1]
+            of_c, of_d = values[entry + 2], values[entry + 3]
+            for column in range(thin.shape[1]):
+                half = of_a * thin[a, column] + of_b * thin[b, column]
+                out[row, column] += half + of_c * thin[c, column] + of_d * thin[d, column]
+        for entry in range(rest, starts[row + 1]):
+            a, of_a = np.uint32(indices[entry]), values[entry]
+            for column in range(thin.shape[1]):
+                out[row, column] += of_a * thin[a, column]
 
 
 @compiled

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 import numba
 import numpy as np
 import scipy
-import zarr
 
 from mkcf.core.jit import on_first_compilation
 from mkcf.core.parallel import Pool
@@ -40,7 +39,7 @@ def start(
 
 
 def versions() -> dict[str, str]:
-    libraries = {module.__name__: module.__version__ for module in (numba, np, scipy, zarr)}
+    libraries = {module.__name__: module.__version__ for module in (numba, np, scipy)}
     return {"mkcf": __version__, "python": platform.python_version(), **libraries}
 
 

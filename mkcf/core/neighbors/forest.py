@@ -97,7 +97,7 @@ def link(forest: Forest, first: Any, second: Any, score: Any) -> None:
 @compiled_in_place
 def is_joined(forest: Forest, first: Any, second: Any, score: Any) -> Any:
     """Whether edges that are all better than `score` join two samples."""
-    nodes, best_tie = forest.nodes, np.iinfo(np.int64).max
+    nodes, best_tie = forest.nodes, 2**63 - 1
     top = _climb(nodes, forest.node_of[first], score, best_tie)
     return top == _climb(nodes, forest.node_of[second], score, best_tie)
 
@@ -151,6 +151,7 @@ class Sieve(NamedTuple):
     to_pivot: _Bars
     between_pivots: _Bars  # PIVOTS x PIVOTS, flattened
     to_columns: _Bars  # from the pivot of the last row that was sifted
+    no_bar: Any  # the lowest finite score
     state: NDArray[np.int64]  # see below
     scores: Reals  # The caller of `sift` puts a row here,
     passed: Indices  # and finds here the places in it that pass.
@@ -166,6 +167,7 @@ class Sieve(NamedTuple):
             _Bars.empty(side, dtype),
             _Bars.empty(PIVOTS**2, dtype),
             _Bars.empty(side, dtype),
+            np.finfo(dtype).min,
             np.array([0, -1, 0, 0, 0]),
             np.empty(side, dtype),
             np.empty(side, np.int32),
@@ -273,7 +275,7 @@ def _refresh(sieve: Sieve) -> None:
         if at < PIVOTS:
             sieve.pivots[row] = at
         else:
-            to_pivot.scores[row], to_pivot.hashes[row] = np.finfo(to_pivot.scores.dtype).min, 0
+            to_pivot.scores[row], to_pivot.hashes[row] = sieve.no_bar, 0
     sieve.state[_PASSED], sieve.state[_PIVOT] = 0, -1
 
 

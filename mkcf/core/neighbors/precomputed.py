@@ -114,7 +114,7 @@ def _is_gap(score: Any, scoring: Scoring) -> bool:
 @compiled_in_place
 def _scan(tile: Reals, scoring: Scoring, lists: Neighbors, top: int, left: int) -> int:
     height, width = len(tile), len(tile[0])
-    sign, lowest = scoring.sign, np.finfo(tile.dtype).min
+    sign = scoring.sign
     for row in range(height):
         threshold = lists.scores[row, -1]
         own = top + row - left
@@ -126,7 +126,7 @@ def _scan(tile: Reals, scoring: Scoring, lists: Neighbors, top: int, left: int) 
                 all_lose = True
                 for step in range(RUN):
                     score = sign * tile[row, np.uint64(first + step)]
-                    all_lose &= (lowest <= score) & (score < threshold)
+                    all_lose &= (score > -np.inf) & (score < threshold)
                 if all_lose:
                     continue
             hits, least_hash = 0, last_hash(lists.indices, row, owner)
@@ -134,7 +134,7 @@ def _scan(tile: Reals, scoring: Scoring, lists: Neighbors, top: int, left: int) 
                 score = sign * tile[row, np.uint64(first + step)]  # Unsigned indices cannot wrap.
                 tie = pair_hash(owner, scoring.samples[np.uint64(left + first + step)])
                 loses = (score < threshold) | ((score == threshold) & (tie < least_hash))
-                hits |= (not ((lowest <= score) & loses)) << step
+                hits |= (not ((score > -np.inf) & loses)) << step
             while hits:
                 column = first + lowest_bit(hits)
                 hits &= hits - 1
@@ -158,7 +158,7 @@ def _scan_both_ways(
     thresholds: Reals,
     hashes: NDArray[np.uint32],
 ) -> int:
-    sign, lowest = scoring.sign, np.finfo(tile.dtype).min
+    sign = scoring.sign
     for row in range(len(tile)):
         own, threshold = stripe.top + row, rows.scores[row, -1]
         owner = scoring.samples[own]
@@ -171,7 +171,7 @@ def _scan_both_ways(
                 all_lose = True
                 for step in range(RUN):
                     score = sign * tile[row, np.uint64(first - stripe.left + step)]
-                    all_lose &= (lowest <= score) & (score < threshold)
+                    all_lose &= (score > -np.inf) & (score < threshold)
                     all_lose &= score < thresholds[np.uint64(first + step)]
                 if all_lose:
                     continue
@@ -182,7 +182,7 @@ def _scan_both_ways(
                 tie = pair_hash(owner, scoring.samples[at])
                 loses = (score < threshold) | ((score == threshold) & (tie < least_hash))
                 loses &= (score < thresholds[at]) | ((score == thresholds[at]) & (tie < hashes[at]))
-                hits |= (not ((lowest <= score) & loses)) << step
+                hits |= (not ((score > -np.inf) & loses)) << step
             while hits:
                 column = first + lowest_bit(hits)
                 hits &= hits - 1
@@ -260,21 +260,21 @@ def _link(
 
 @compiled_in_place
 def _count_worst(scores: Reals, width: int, worst: Worst, pairs_in_entry: float) -> None:
-    lowest, known = np.finfo(scores.dtype).min, worst.score[0]
+    known = worst.score[0]
     any_reaches = False
     for column in range(np.uint64(width)):
-        any_reaches |= (scores[column] <= known) & (scores[column] >= lowest)
+        any_reaches |= (scores[column] <= known) & (scores[column] > -np.inf)
     if not any_reaches:
         return
     while True:
         equal, below = 0, 0
         for column in range(np.uint64(width)):
             equal += scores[column] == known
-            below += (scores[column] < known) & (scores[column] >= lowest)
+            below += (scores[column] < known) & (scores[column] > -np.inf)
         if not below:
             break
         for column in range(np.uint64(width)):
-            if lowest <= scores[column] < known:
+            if -np.inf < scores[column] < known:
                 known = scores[column]
         worst.score[0], worst.pairs[0] = known, 0
     worst.pairs[0] += equal * pairs_in_entry

@@ -1,4 +1,8 @@
-"""A Zarr group that notices damage: every chunk and the manifest carry a checksum."""
+"""A Zarr group that notices damage: every chunk and the manifest carry a checksum.
+
+All its arrays have one layout, which is read and written here directly. Through the zarr library
+that takes four times as long, and importing it takes longer than a small job.
+"""
 
 import json
 import math
@@ -10,14 +14,11 @@ from typing import Any
 
 import google_crc32c
 import numpy as np
-import zarr
-from numcodecs import Blosc
+from numcodecs import Blosc, VLenUTF8
 from numpy.typing import NDArray
-from zarr.codecs import BloscCodec, Crc32cCodec
 
 from mkcf.errors import InputError
-from mkcf.io.formats.zarr.files import Folder
-from mkcf.io.formats.zarr.hierarchy import ZarrArray, open_node
+from mkcf.io.sources.tree import Array, Index, extent
 from mkcf.io.store.replacement import Unreplaced
 from mkcf.spans import length, spans
 
@@ -25,6 +26,7 @@ CHUNK_BYTES = 2**20
 TEXT_ROWS = 2**13
 STRING_BYTES = 64  # what Python adds to each string
 TEXT_COPIES = 4  # of a chunk while it is read: compressed, decoded, as an array and as strings
+CRC_RESIDUE = 0x48674BC7  # the CRC-32C of any bytes that end in their own CRC-32C
 # The files of such a group, below the name of any of its members.
 FILES = r"(?:[^/]+/)*(?:zarr\.json|c(?:/\d+)+)"
 
@@ -35,22 +37,17 @@ class ArchiveWriter:
     """Arrays chunked by rows. The group is not an archive until it is sealed."""
 
     def __init__(self, path: Path) -> None:
+        path.mkdir(parents=True)
         self.path = path
-        self._group = zarr.open_group(path, mode="w-", zarr_format=3)
-        self._arrays: dict[str, zarr.Array[Any]] = {}
+        self._arrays: dict[str, _ArrayWriter] = {}
 
     def create(
         self, name: str, shape: tuple[int, ...], dtype: Any, rows: int | None = None
-    ) -> "zarr.Array[Any]":
+    ) -> "_ArrayWriter":
+        """A new array with at most so many rows."""
         rows = rows or CHUNK_BYTES // (np.dtype(dtype).itemsize * math.prod(shape[1:]) or 1)
-        self._arrays[name] = self._group.create_array(
-            name,
-            shape=shape,
-            dtype=dtype,
-            chunks=tuple(max(1, side) for side in (min(rows, shape[0]), *shape[1:])),
-            compressors=[BloscCodec(cname="lz4", clevel=3), Crc32cCodec()],
-            config={"write_empty_chunks": True},  # so that a missing chunk always means damage
-        )
+        chunks = tuple(max(1, side) for side in (min(rows, shape[0]), *shape[1:]))
+        self._arrays[name] = _ArrayWriter(self.path / name, shape[1:], chunks, np.dtype(dtype))
         return self._arrays[name]
 
     def put(self, name: str, values: NDArray[Any]) -> None:
@@ -61,54 +58,94 @@ class ArchiveWriter:
     def appending(
         self, name: str, shape: tuple[int, ...], dtype: Any, rows: int | None = None
     ) -> Iterator[Callable[[NDArray[Any]], None]]:
-        """A function that adds rows of numbers to a new array, which ends where they do."""
+        """A function that adds rows to a new array, which ends where they do."""
         array = self.create(name, shape, dtype, rows)
-        chunks = _ChunkWriter(self.path / name, array.chunks, np.dtype(dtype))
-        yield chunks.append
-        chunks.flush()
-        if chunks.rows < shape[0]:
-            array.resize((chunks.rows, *shape[1:]))
+        yield array.append
+        array.flush()
 
     def put_texts(self, name: str, texts: Sequence[str] | NDArray[Any]) -> None:
         height = _text_rows(texts)
-        array = self.create(name, getattr(texts, "shape", (len(texts),)), str, height)
-        for rows in spans(len(texts), height):
-            array[rows] = np.array(texts[rows], object)
+        with self.appending(name, getattr(texts, "shape", (len(texts),)), object, height) as append:
+            for rows in spans(len(texts), height):
+                append(np.array(texts[rows], object))
 
     def seal(self, manifest: Manifest) -> None:
-        layouts = {name: _layout(array) for name, array in self._arrays.items()}
+        layouts = {}
+        for name, array in sorted(self._arrays.items()):
+            array.flush()
+            layouts[name] = _layout(array.metadata())
+            _write_metadata(self.path / name, array.metadata())
+        for group in {group for name in layouts for group in Path(name).parents[:-1]}:
+            _write_metadata(self.path / group, {"node_type": "group"})
         manifest = json.loads(json.dumps(manifest | {"arrays": layouts}, allow_nan=False))
-        self._group.update_attributes({"mkcf": manifest, "mkcf_crc32": _checksum(manifest)})
+        attributes = {"mkcf": manifest, "mkcf_crc32": _checksum(manifest)}
+        _write_metadata(self.path, {"node_type": "group", "attributes": attributes})
 
 
-class _ChunkWriter:
-    """Encodes each chunk once, when it is full. Through zarr that takes four times as long."""
+class _ArrayWriter:
+    """Encodes each chunk once, when it is full. Text has the dtype `object`."""
 
-    def __init__(self, folder: Path, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
-        self._folder, self._chunk = folder, np.zeros(shape, dtype.newbyteorder("<"))
-        self.rows = 0
+    def __init__(
+        self, folder: Path, row_shape: tuple[int, ...], chunks: tuple[int, ...], dtype: Any
+    ) -> None:
+        self._folder, self._row_shape, self._dtype = folder, row_shape, dtype.newbyteorder("<")
+        self._blank = "" if dtype.hasobject else dtype.type(0).item()
+        self._chunk: NDArray[Any] | None = None  # being filled
+        self._rows, self.chunks = 0, chunks
+
+    def __setitem__(self, rows: slice, values: NDArray[Any]) -> None:
+        self.append(values)
 
     def append(self, values: NDArray[Any]) -> None:
         while values.size:
-            free = self._chunk[self.rows % len(self._chunk) :]
+            if self._chunk is None:
+                self._chunk = np.empty(self.chunks, self._dtype)
+            free = self._chunk[self._rows % self.chunks[0] :]
             taken, values = values[: len(free)], values[len(free) :]
             free[: len(taken)] = taken
-            self.rows += len(taken)
+            self._rows += len(taken)
             if len(taken) == len(free):
-                self._write()
-        self.rows += len(values)  # rows without columns
+                self.flush()
+        self._rows += len(values)  # rows without columns
 
     def flush(self) -> None:
-        if filled := self.rows % len(self._chunk):
-            self._chunk[filled:] = 0
-            self._write()
-
-    def _write(self) -> None:
-        number = (self.rows - 1) // len(self._chunk)
-        file = self._folder.joinpath("c", str(number), *"0" * (self._chunk.ndim - 1))
+        if self._chunk is None:
+            return
+        number, last = divmod(self._rows - 1, self.chunks[0])
+        self._chunk[last + 1 :] = self._blank
+        plain = VLenUTF8().encode(self._chunk.ravel()) if self._dtype.hasobject else self._chunk
+        packed = Blosc("lz4", 3, Blosc.SHUFFLE).encode(plain)
+        file = self._folder / _chunk_key(number, len(self.chunks))
         file.parent.mkdir(parents=True, exist_ok=True)
-        packed = Blosc("lz4", 3, Blosc.AUTOSHUFFLE).encode(self._chunk)
-        file.write_bytes(packed + google_crc32c.value(packed).to_bytes(4, "little"))
+        with file.open("wb") as out:
+            out.write(packed)
+            out.write(google_crc32c.value(packed).to_bytes(4, "little"))
+        self._chunk = None
+
+    def metadata(self) -> Manifest:
+        is_text = self._dtype.hasobject
+        blosc = {"cname": "lz4", "clevel": 3, "shuffle": "shuffle", "blocksize": 0}
+        blosc["typesize"] = 1 if is_text else self._dtype.itemsize
+        as_bytes = {"name": "bytes", "configuration": {"endian": "little"}}
+        return {
+            "node_type": "array",
+            "shape": [self._rows, *self._row_shape],
+            "data_type": "string" if is_text else self._dtype.name,
+            "fill_value": self._blank,
+            "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": self.chunks}},
+            "chunk_key_encoding": {"name": "default", "configuration": {"separator": "/"}},
+            "codecs": [
+                {"name": "vlen-utf8", "configuration": {}} if is_text else as_bytes,
+                {"name": "blosc", "configuration": blosc},
+                {"name": "crc32c"},
+            ],
+        }
+
+
+def _write_metadata(folder: Path, metadata: Manifest) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    text = json.dumps({"zarr_format": 3, "attributes": {}} | metadata, indent=2)
+    (folder / "zarr.json").write_text(text, "utf-8")
 
 
 class Archive:
@@ -121,8 +158,8 @@ class Archive:
         self.manifest: Manifest = attributes["mkcf"]
         require_version(path, self.manifest.get("format_version"), version, remedy)
         if attributes.get("mkcf_crc32") != _checksum(self.manifest):
-            raise self._damaged("zarr.json does not match its checksum")
-        self._opened: dict[str, ZarrArray] = {}
+            raise self.damaged("zarr.json does not match its checksum")
+        self._opened: dict[str, Array] = {}
 
     def __contains__(self, name: str) -> bool:
         return name in self.manifest["arrays"]
@@ -131,12 +168,12 @@ class Archive:
         """Zarr would read a missing chunk as zeros."""
         for name, layout in self.manifest["arrays"].items():
             if name.startswith(prefix):
-                tail = "/0" * (len(layout["shape"]) - 1)
-                chunks = range(-(-layout["shape"][0] // layout["rows"]))
-                for key in ("zarr.json", *(f"c/{chunk}{tail}" for chunk in chunks)):
+                shape = layout["shape"]
+                chunks = range(-(-shape[0] // layout["rows"]) if math.prod(shape) else 0)
+                for key in ("zarr.json", *(_chunk_key(chunk, len(shape)) for chunk in chunks)):
                     file = self.path / name / key
                     if not (file.is_file() and file.stat().st_size):
-                        raise self._damaged(f"{name}/{key} is missing or empty")
+                        raise self.damaged(f"{name}/{key} is missing or empty")
 
     def verify(self) -> None:
         """Read everything, and so check every checksum."""
@@ -160,44 +197,68 @@ class Archive:
             sizes.append(decoded + STRING_BYTES * length(rows))
         return sizes
 
-    def array(self, name: str) -> ZarrArray:
+    def array(self, name: str) -> Array:
         if name not in self._opened:
             self.require_whole(name)
             try:
-                node = open_node(_WatchedFolder(self), name, f"{self.path}::{name}")
-            except Exception as error:  # zarr has no one class for bad metadata
-                raise self._damaged(f"{name}/zarr.json cannot be read") from error
-            if not isinstance(node, ZarrArray) or _layout(node) != self.manifest["arrays"][name]:
-                raise self._damaged(f"{name} is not the array that was written")
-            self._opened[name] = node
+                metadata = json.loads((self.path / name / "zarr.json").read_bytes())
+                layout = _layout(metadata)
+            except (ValueError, LookupError, TypeError) as error:
+                raise self.damaged(f"{name}/zarr.json cannot be read") from error
+            if layout != self.manifest["arrays"][name]:
+                raise self.damaged(f"{name} is not the array that was written")
+            self._opened[name] = _StoredArray(self, name, layout)
         return self._opened[name]
 
     def read(self, name: str, rows: slice = slice(None)) -> NDArray[Any]:
         array = self.array(name)
-        index = (slice(*rows.indices(array.shape[0])[:2]), *(slice(0, n) for n in array.shape[1:]))
-        try:
-            values = array.read(index)
-        except (ValueError, RuntimeError) as error:
-            raise self._damaged(f"a chunk of {name} does not match its checksum") from error
-        self.unreplaced.require()
-        return values
+        first, last, _ = rows.indices(array.shape[0])
+        return array.read((slice(first, last), *(slice(0, side) for side in array.shape[1:])))
 
-    def _damaged(self, cause: str) -> InputError:
+    def damaged(self, cause: str) -> InputError:
         self.unreplaced.require()
         return InputError(f"{self.path} is damaged: {cause}. {self._remedy}")
 
 
-class _WatchedFolder(Folder):
-    """Checks after each chunk that the archive is still the one that was opened."""
+class _StoredArray(Array):
+    """Checks after each read that the archive is still the one that was opened."""
 
-    def __init__(self, archive: Archive) -> None:
-        super().__init__(str(archive.path))
-        self._archive = archive
+    def __init__(self, archive: Archive, name: str, layout: Manifest) -> None:
+        self._archive, self._name, shape = archive, name, tuple(layout["shape"])
+        is_text = layout["dtype"] == "string"
+        dtype = np.dtypes.StringDType() if is_text else np.dtype(layout["dtype"])
+        super().__init__(f"{archive.path}::{name}", shape, dtype, (layout["rows"], *shape[1:]))
 
-    def read(self, key: str, span: slice) -> bytes | None:
-        content = super().read(key, span)
+    def read(self, index: Index) -> NDArray[Any]:
+        out, rows, height = np.empty(extent(index), self.dtype), index[0], self.chunks[0]
+        for top in range(rows.start // height * height, rows.stop if out.size else 0, height):
+            first, last = max(top, rows.start), min(top + height, rows.stop)
+            chunk = self._chunk(top // height)
+            out[first - rows.start : last - rows.start] = chunk[
+                first - top : last - top, *index[1:]
+            ]
         self._archive.unreplaced.require()
-        return content
+        return out
+
+    def read_cost(self, entries: int) -> int:
+        return entries * self.dtype.itemsize + 3 * self.chunk_bytes
+
+    def _chunk(self, number: int) -> NDArray[Any]:
+        key = f"{self._name}/{_chunk_key(number, len(self.shape))}"
+        try:
+            packed = (self._archive.path / key).read_bytes()
+        except (FileNotFoundError, NotADirectoryError) as error:
+            raise self._archive.damaged(f"{key} is missing") from error
+        if google_crc32c.value(packed) != CRC_RESIDUE:
+            raise self._archive.damaged(f"a chunk of {self._name} does not match its checksum")
+        self._archive.unreplaced.require()
+        plain = Blosc().decode(memoryview(packed)[:-4])
+        values = VLenUTF8().decode(plain) if self.is_text else np.frombuffer(plain, self.dtype)
+        return np.asarray(values).reshape(-1, *self.shape[1:])
+
+
+def _chunk_key(number: int, axes: int) -> str:
+    return f"c/{number}" + "/0" * (axes - 1)
 
 
 def is_archive(path: Path, kind: str) -> bool:
@@ -239,11 +300,13 @@ def _attributes(path: Path) -> Manifest:
         return {}
 
 
-def _layout(array: Any) -> Manifest:
-    dtype = np.dtype(array.dtype)
-    name = dtype.name if dtype.kind in "biuf" else "string"
-    rows = max(1, min(array.chunks[0], array.shape[0]))
-    return {"shape": list(array.shape), "dtype": name, "rows": rows}
+def _layout(metadata: Manifest) -> Manifest:
+    shape, chunks = metadata["shape"], metadata["chunk_grid"]["configuration"]["chunk_shape"]
+    return {
+        "shape": shape,
+        "dtype": metadata["data_type"],
+        "rows": max(1, min(chunks[0], shape[0])),
+    }
 
 
 def _checksum(manifest: Manifest) -> int:
