@@ -1,9 +1,10 @@
-"""The tables of docs/pairs.md.
+"""The tables of docs/pairs.md, and the speed of reading text.
 
-python -m benchmarks.pairs [condensed] [edges] [half]
+python -m benchmarks.pairs [condensed] [edges] [half] [parsing] [chain]
 """
 
 import os
+import resource
 import sys
 
 import numpy as np
@@ -14,6 +15,14 @@ from mkcf.spans import spans
 
 SAMPLES, EDGES, KERNEL_SAMPLES = 60_000, 50_000_000, 30_000
 MEGABYTES, ROUNDS = 256, 3
+
+ARROW_EDGES = """
+import pyarrow as pa, pyarrow.csv as csv
+names = csv.ReadOptions(autogenerate_column_names=True)
+table = csv.read_csv("edges.tsv", names, csv.ParseOptions(delimiter="\\t"))
+pa.chunked_array(table[0].chunks + table[1].chunks).dictionary_encode()
+"""
+ARROW_TABLE = "import pyarrow.csv; pyarrow.csv.read_csv('table.csv')"
 
 
 def distance_rows(samples):
@@ -116,7 +125,60 @@ def half():
         table_row(f"{full:.1f} s", f"{upper:.1f} s", f"{upper / full:.2f}")
 
 
+def timed(folder, *command):
+    """The seconds, the processor's seconds and the peak of a whole process."""
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    run = measure(*command, cwd=folder)
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return run.seconds, sum(after[:2]) - sum(before[:2]), run.peak_mib
+
+
+def compare(name, folder, ours, other):
+    """A row with the best of two commands' alternating runs."""
+    rounds = [[timed(folder, *command) for command in (ours, other)] for _ in range(ROUNDS)]
+    first, second = np.min(rounds, axis=0)
+    times = (f"{seconds:.1f} s ({busy:.1f} s)" for seconds, busy, _ in (first, second))
+    ratios = first / second
+    table_row(name, *times, f"{ratios[0]:.1f} ({ratios[1]:.1f})", f"{first[2]:.0f} MiB")
+
+
+def write_named_edges(path, firsts, seconds):
+    values = np.random.default_rng(0).random(len(firsts))
+    with path.open("w") as file:
+        for lines in spans(len(firsts), 10**6):
+            columns = (column[lines].tolist() for column in (firsts, seconds, values))
+            file.writelines(map("gene{:06}\tgene{:06}\t{:.6f}\n".format, *columns))
+
+
+def build_edges(file, *flags):
+    return *MKCF, "build-kernels", file, "--layout=edges", "--as=kernel", "--force", *flags
+
+
+def parsing():
+    """Text against pyarrow, which holds it all. The processor's time is in brackets."""
+    table_row("input", "mkcf", "pyarrow", "ratio", "mkcf's peak", header=True)
+    rng = np.random.default_rng(0)
+    with scratch(1) as folder:
+        write_named_edges(folder / "edges.tsv", *rng.integers(200_000, size=(2, 10_000_000)))
+        build = build_edges("edges.tsv", "--max-memory=384M")
+        compare("10,000,000 edges, to a store", folder, build, (sys.executable, "-c", ARROW_EDGES))
+        header = ",".join(f"f{column}" for column in range(100))
+        values = rng.normal(size=(100_000, 100))
+        np.savetxt(folder / "table.csv", values, "%.4f", ",", header=header, comments="")
+        inspect = *MKCF, "inspect", "table.csv"
+        compare("100,000 x 100, read", folder, inspect, (sys.executable, "-c", ARROW_TABLE))
+
+
+def chain():
+    """Every edge brings a new id, which is the most work for numbering them."""
+    table_row("input", "1,000,000 ids", "100,000 ids", "ratio", "peak", header=True)
+    with scratch(1) as folder:
+        for name, ids in (("long.tsv", 1_000_000), ("short.tsv", 100_000)):
+            write_named_edges(folder / name, np.arange(ids - 1), np.arange(1, ids))
+        compare("a chain, to a store", folder, build_edges("long.tsv"), build_edges("short.tsv"))
+
+
 if __name__ == "__main__":
-    for case in (condensed, edges, half):
+    for case in (condensed, edges, half, parsing, chain):
         if case.__name__ in sys.argv or len(sys.argv) == 1:
             case()

@@ -20,7 +20,7 @@ from mkcf.memory import Budget
 from mkcf.options import ReadOptions, Role
 
 FORMAT = "PLINK"
-_NAME = re.compile(r"(.*\.(rel|grm|king|mibs|m?dist))(\.gz|\.bin|\.sp|\.id)?")
+_NAME = re.compile(r"(.*\.(rel|grm|king|mibs|m?dist))(\.gz|\.zst|\.bin|\.sp|\.id)?")
 
 
 @dataclass(frozen=True)
