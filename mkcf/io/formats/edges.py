@@ -1,6 +1,6 @@
 """A list of edges, copied once into a scratch file. Memory grows only with the samples."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import compress
 from typing import Any
 
@@ -15,7 +15,7 @@ from mkcf.io.ids import ABSENT, MATCHING_BYTES, Texts, as_written, locate, repea
 from mkcf.io.scratch import ScratchFile
 from mkcf.io.sources.protocol import Triples
 from mkcf.io.sources.sparse import Sparse
-from mkcf.io.sources.tree import Names
+from mkcf.io.sources.tree import Names, as_text
 from mkcf.memory import Budget
 from mkcf.options import ReadOptions
 from mkcf.types import Indices, Positions
@@ -23,6 +23,7 @@ from mkcf.types import Indices, Positions
 _EDGE = np.dtype([("ends", "i4", 2), ("value", "f8")])
 _JUDGED_EDGES = 2**16
 _FREE = -1  # Python gives no object this hash
+_MIXER = 0x9E3779B97F4A7C15  # odd, and with no pattern in its bits
 _SAMPLE_BYTES = MATCHING_BYTES + 24  # while the ids are matched; numbering them takes less
 
 
@@ -69,14 +70,15 @@ class Numbering:
         self._keys = np.full(2**10, _FREE, np.int64)
         self._numbers = np.full(2**10, ABSENT, np.int32)
 
-    def number(self, names: Sequence[str]) -> Indices:
+    def number(self, names: NDArray[Any]) -> Indices:
+        """`names` holds str or bytes. A name that comes as both gets two numbers."""
         while len(self._keys) < 2 * (len(self.names) + len(names)):
             self._grow()
-        slots = self._claim(np.fromiter(map(hash, names), np.int64, len(names)))
+        slots = self._claim(_hashes(names))
         new = np.flatnonzero(self._numbers[slots] == ABSENT)
         firsts = np.sort(new[np.unique(slots[new], return_index=True)[1]])
         self._numbers[slots[firsts]] = len(self.names) + np.arange(len(firsts))
-        self.names.extend(map(names.__getitem__, firsts.tolist()))
+        self.names.extend(as_text(name).strip() for name in names[firsts].tolist())
         return self._numbers[slots]
 
     def _claim(self, keys: NDArray[np.int64]) -> Positions:
@@ -99,6 +101,19 @@ class Numbering:
         self._numbers[self._claim(keys)] = numbers
 
 
+def _hashes(names: NDArray[Any]) -> NDArray[np.int64]:
+    """Bytes are mixed eight at a time, and their padding adds nothing."""
+    if names.dtype == object:
+        return np.fromiter(map(hash, names), np.int64, len(names))
+    keys = np.zeros(len(names), np.uint64)
+    for word in names.view(np.uint64).reshape(len(names), -1).T[::-1]:
+        keys ^= word
+        for _ in range(2):
+            keys *= _MIXER
+            keys ^= keys >> 32
+    return keys.view(np.int64)
+
+
 def read_edges(
     table: Table, options: ReadOptions, stated_ids: IdList | None, budget: Budget
 ) -> Contents:
@@ -112,14 +127,15 @@ def read_edges(
     families = families if len(families) == 2 and not stated_ids else []
     file = ScratchFile()
     numbering = Numbering()
-    for rows in table.blocks([*ends, *families], [] if value is None else [value]):
+    numbers = [] if value is None else [value]
+    for rows in table.blocks([*ends, *families], numbers, may_pack=not families):
         budget.grant(f"Reading {origin}", _SAMPLE_BYTES * len(numbering.names))
         file.append(_edges_of(table, rows, numbering, options.missing == "skip"))
-    names = Texts(map(str.strip, numbering.names))
+    names = numbering.names
     del numbering
     if not names:
         raise InputError(f"{origin} has a header or comments (#), but no edges.")
-    for name in filter(lambda name: name.startswith("#"), names if table.layout() else ()):
+    for name in (name for name in names if name.startswith("#") and table.layout()):
         raise InputError(
             f"{origin} has the id {name!r:.60}, but lines that start with # are comments. "
             "Take the # off the ids."
@@ -168,16 +184,17 @@ def _edges_of(table: Table, rows: Rows, numbering: Numbering, skips_missing: boo
             f"{table.origin}: {table.place(rows.places[at])} has a missing value. "
             'Add --missing skip if it means "not a neighbour".'
         )
-    names = [""] * (2 * len(edges))
-    for side, cells in enumerate(rows.texts[:2]):
-        if "" in cells:
-            place = table.place(rows.places[cells.index("")])
-            raise InputError(f"{table.origin}: {place} lacks an id. Mend or remove it.")
-        if len(rows.texts) > 2:
-            pairs = zip(rows.texts[2 + side], cells, strict=True)
-            cells = [f"{family.strip()}\t{own.strip()}" for family, own in pairs]
-        names[side::2] = cells
-    edges["ends"] = numbering.number(names).reshape(-1, 2)
+    ends = rows.texts[:2]
+    names = np.stack(
+        [end if isinstance(end, np.ndarray) else np.array(end, object) for end in ends], 1
+    )
+    for at in np.flatnonzero(names == (b"" if names.dtype.kind == "S" else "")).tolist():
+        place = table.place(rows.places[at // 2])
+        raise InputError(f"{table.origin}: {place} lacks an id. Mend or remove it.")
+    for side, families in enumerate(rows.texts[2:]):
+        pairs = zip(families, ends[side], strict=True)
+        names[:, side] = [f"{family.strip() or 0}\t{own.strip()}" for family, own in pairs]
+    edges["ends"] = numbering.number(names.ravel()).reshape(-1, 2)
     return edges
 
 

@@ -77,7 +77,9 @@ class FrameTable(Table):
     def _values(self, column: int) -> Iterator[Any]:
         return self._column(column, _BLOCK_ROWS).entries(_BLOCK_ROWS)
 
-    def blocks(self, texts: Sequence[int], numbers: Sequence[int] = ()) -> Iterator[Rows]:
+    def blocks(
+        self, texts: Sequence[int], numbers: Sequence[int] = (), may_pack: bool = False
+    ) -> Iterator[Rows]:
         columns = [map(_cell, self._values(column)) for column in texts]
         columns += map(self._values, numbers)  # type: ignore[arg-type]
         for top in itertools.count(0, _BLOCK_ROWS):

@@ -4,7 +4,7 @@ import itertools
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -50,7 +50,7 @@ class Rows(NamedTuple):
     """Some columns of consecutive rows."""
 
     places: Sequence[int]  # of the rows, for `Table.place`
-    texts: list[list[str]]  # a list for each column, with any spaces around its cells
+    texts: list[Any]  # a list for each column, with any spaces around its cells
     numbers: Floats  # rows x columns
 
 
@@ -71,8 +71,13 @@ class Table(ABC):
         """A column's first values, as text."""
 
     @abstractmethod
-    def blocks(self, texts: Sequence[int], numbers: Sequence[int] = ()) -> Iterator[Rows]:
-        """A few columns, from the first row to the last. A missing number is NaN."""
+    def blocks(
+        self, texts: Sequence[int], numbers: Sequence[int] = (), may_pack: bool = False
+    ) -> Iterator[Rows]:
+        """A few columns, from the first row to the last. A missing number is NaN.
+
+        With `may_pack`, short ASCII text may come as an array of bytes, which is far quicker.
+        """
 
     @abstractmethod
     def matrix(

@@ -216,7 +216,8 @@ class TextTable(Table):
         count = 0
         total = np.zeros(len(columns))
         last = total
-        for rows in self.blocks([] if id_column is None else [id_column], columns, allows_gaps):
+        id_columns = [] if id_column is None else [id_column]
+        for rows in self.blocks(id_columns, columns, allows_gaps=allows_gaps):
             file.append(rows.numbers)
             count += len(rows.numbers)
             for cells in rows.texts:
@@ -234,7 +235,11 @@ class TextTable(Table):
         return RawArray(self.origin, file, 0, (count, len(columns)), np.dtype(np.float64)), ids
 
     def blocks(
-        self, texts: Sequence[int], numbers: Sequence[int] = (), allows_gaps: bool = True
+        self,
+        texts: Sequence[int],
+        numbers: Sequence[int] = (),
+        may_pack: bool = False,
+        allows_gaps: bool = True,
     ) -> Iterator[Rows]:
         """NumPy parses each block that is plain. Python's csv takes the rest, and finds faults."""
         flags = "--value-column" if self._is_edges else "--drop-columns, --id-column"
@@ -243,6 +248,7 @@ class TextTable(Table):
         blank = [i for i in range(self.width) if self.kind(i) == "blank" and i not in texts]
         for name in self._options.drop_columns if blank else ():
             blank = [i for i in blank if i != self.find(name, "--drop-columns")]
+        self._text_types = ["S16", "S48", "O"] if may_pack and not blank else ["O"]
         with self._head.text.opened() as read:
             following = iter(partial(read, 0), "")
             above = sum(1 for _ in itertools.islice(following, self._lines_above))
@@ -278,28 +284,41 @@ class TextTable(Table):
         has_comments = any(c[0] in block and f"\n{c}" in f"\n{block}" for c in self._comments)
         if cells != self.width * len(lines) or has_odd_quotes or has_comments or block.isspace():
             return None
-        # No line can have too many cells if none lacks the last one.
-        record = [("texts", object, len(texts)), ("numbers", float, len(numbers)), ("last", "U1")]
         try:
-            parsed = np.loadtxt(
-                lines,
-                np.dtype(record),
-                comments=None,
-                delimiter=delimiter.strip(" ") or None,
-                usecols=[*texts, *numbers, self.width - 1],
-                ndmin=1,
-                quotechar='"',
-            )
+            columns, values = self._load(lines, texts, numbers, block.isascii())
         except ValueError:
             return None
-        values = parsed["numbers"].reshape(len(parsed), -1)
-        columns = parsed["texts"].reshape(len(parsed), -1).T.tolist()
-        may_be_blank = not numbers and not all(map(str.strip, columns[0]))
-        if len(parsed) < len(lines) or may_be_blank or not np.isfinite(values).all():
+        may_be_blank = not numbers and not all(cell.strip() for cell in columns[0])
+        if len(values) < len(lines) or may_be_blank or not np.isfinite(values).all():
             return None
         if "." not in parser.marks and "." in block and (values % 1).any():
             return None  # so that the parser sees where the first decimal point is
         return Rows(range(above + 1, above + len(lines) + 1), columns, values)
+
+    def _load(
+        self, lines: list[str], texts: Sequence[int], numbers: Sequence[int], is_ascii: bool
+    ) -> tuple[list[Any], Floats]:
+        """Text takes the narrowest type that has never proved too short."""
+        text_type = self._text_types[0] if is_ascii else "O"
+        # Given the count of all cells, no line has too many if none lacks the last.
+        last = [self.width - 1] * (self.width - 1 not in (*texts, *numbers))
+        fields = [("texts", text_type, texts), ("numbers", "f8", numbers), ("last", "U1", last)]
+        parsed = np.loadtxt(
+            lines,
+            np.dtype([(name, kind, (len(columns),)) for name, kind, columns in fields]),
+            comments=None,
+            delimiter=self._head.delimiter.strip(" ") or None,
+            usecols=[*texts, *numbers, *last],
+            ndmin=1,
+            quotechar='"',
+        )
+        cells = parsed["texts"]
+        if text_type == "O":
+            return cells.T.tolist(), parsed["numbers"]
+        if cells.view(np.uint8)[:, cells.itemsize - 1 :: cells.itemsize].any():
+            del self._text_types[0]
+            return self._load(lines, texts, numbers, is_ascii)
+        return list(cells.T), parsed["numbers"]
 
     def _split(self, lines: Iterable[str], above: int, end: int) -> tuple[dict[int, Row], int]:
         """The rows that start by line `end`, under their line numbers, and the last line read."""

@@ -9,6 +9,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from mkcf.io.dataset.loading import open_dataset
+from mkcf.io.formats import text_table
 from mkcf.io.formats.edges import Numbering
 from mkcf.memory import Budget
 from mkcf.options import ReadOptions
@@ -298,6 +299,14 @@ def test_pairs_come_through_a_pipe(layout):
     assert "1 distance matrix of 30 x 30" in done.stdout
 
 
+def test_ids_of_any_length_and_alphabet_keep_one_number_across_blocks(monkeypatch):
+    monkeypatch.setattr(text_table, "PIECE", 20)
+    names = ["a", "b" * 15, "é", "b" * 16, "b" * 17, "a", "c" * 47 + "1", "c" * 47 + "12", "b" * 15]
+    rows = [(first, second, 0.5) for second in names for first in names[:2]]
+    found, dataset = edges_in(text("e.txt", rows), header=False)
+    assert (found, dataset.ids) == (rows, list(dict.fromkeys(names)))
+
+
 def test_the_ends_may_be_named_and_hold_any_text():
     pd.DataFrame({"n": 7, "w": [0.5, 2], "u": ["a\nb", "c"], "v": "d"}).to_csv("e.csv", index=False)
     found, _ = edges_in("e.csv", id_column="U,v", value_column="w")
@@ -316,11 +325,14 @@ def test_numbers_written_as_floats_are_found_among_the_ids():
     assert found == [("2", "0", 0.5), ("1", "2", 0.25)]
 
 
-def test_numbering_agrees_with_a_dictionary():
+@pytest.mark.parametrize("dtype", [object, "S16", "S48"])
+def test_numbering_agrees_with_a_dictionary(dtype):
     numbering, plain, rng = Numbering(), {}, np.random.default_rng(0)
     for size in (1, 700, 5000, 3, 20_000):
-        names = [f"n{i}" for i in rng.integers(15_000, size=size)]
-        assert list(numbering.number(names)) == [plain.setdefault(n, len(plain)) for n in names]
+        names = [f"gene{i:06}" for i in rng.integers(15_000, size=size)]
+        assert list(numbering.number(np.array(names, dtype))) == [
+            plain.setdefault(n, len(plain)) for n in names
+        ]
     assert numbering.names == list(plain)
 
 
