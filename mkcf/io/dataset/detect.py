@@ -16,7 +16,8 @@ from mkcf.io.formats import mtx, numpy, plink, tenx
 from mkcf.io.formats.anndata_legacy import modernized
 from mkcf.io.formats.matlab import v5
 from mkcf.io.formats.text import Text
-from mkcf.io.formats.zarr.files import Folder, Zip
+from mkcf.io.formats.zarr.files import Files, Folder, Zip
+from mkcf.io.formats.zarr.remote import open_url
 from mkcf.io.sources.raw import file_stamp
 from mkcf.io.sources.sparse import decode
 from mkcf.io.sources.tree import Group, Node, Opaque, listing
@@ -51,10 +52,15 @@ class File:
 def open_file(location: str, encoding: str, stack: ExitStack) -> File:
     """Open a file, a folder, a URL or `-`. A format's library is imported only if it is needed."""
     if is_url(location):
-        from mkcf.io.formats.zarr.remote import open_url
-
-        return File("Zarr", open_url(location, stack), {"path": redact(location)})
-    path, origin = Path(location), "stdin" if location == "-" else location
+        origin = redact(location)
+        root = _open_zarr(open_url(location, stack), "", origin)
+        if root is None:
+            raise InputError(
+                f"{origin} is not a Zarr store. Check the URL; download other formats."
+            )
+        return File("Zarr", root, {"path": origin})
+    path = Path(location)
+    origin = "stdin" if location == "-" else location
     if location != "-" and not (location and path.exists()):
         raise InputError(f"{location} does not exist. Check the path.")
     stamp: dict[str, Any] = {"path": str(path.resolve())}
@@ -64,17 +70,22 @@ def open_file(location: str, encoding: str, stack: ExitStack) -> File:
     elif path.is_file():
         stamp |= file_stamp(location)
     else:
-        from mkcf.io.formats.zarr.hierarchy import open_node
-
-        if (root := open_node(Folder(location), "", location)) is not None:
+        if root := _open_zarr(Folder(location), "", location):
             return File("Zarr", root, stamp)
-        if (matrix := tenx.matrix_file(path)) is None:
+        matrix = tenx.matrix_file(path)
+        if matrix is None:
             raise InputError(
                 f"{location} is a folder but not a Zarr store or Cell Ranger's output. Name a file "
                 "in it, or several files with --stack if they hold different samples."
             )
         return open_file(str(matrix), encoding, stack)
     return File(*_open_by_content(location, origin, encoding, stack), stamp)
+
+
+def _open_zarr(files: Files, path: str, origin: str) -> Node | None:
+    from mkcf.io.formats.zarr.hierarchy import open_node
+
+    return open_node(files, path, origin)
 
 
 def _copy_of_pipe(pipe: BinaryIO, origin: str, stack: ExitStack) -> tuple[str, dict[str, Any]]:
@@ -130,10 +141,10 @@ def _open_zip(path: str, origin: str, stack: ExitStack) -> tuple[str, Node]:
     archive = stack.enter_context(zipfile.ZipFile(path))
     if any(name.endswith(".npy") for name in archive.namelist()):
         return "NumPy", numpy.open_npz(archive, origin)
-    from mkcf.io.formats.zarr.hierarchy import open_node
-
     files = Zip(archive)
-    if (top := files.root()) is None or not (root := open_node(files, top, origin)):
+    top = files.root()
+    root = None if top is None else _open_zarr(files, top, origin)
+    if root is None:
         raise InputError(
             f"{origin} is a zip file with no Zarr or NumPy arrays in it. "
             "Unzip it or, if it is a spreadsheet, save it as CSV."

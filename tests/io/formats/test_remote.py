@@ -3,8 +3,10 @@
 import gzip
 import json
 import threading
+import time
 import warnings
 from collections import Counter
+from email.utils import formatdate
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
@@ -27,7 +29,7 @@ pytest.importorskip("aiohttp")
 
 
 class Handler(BaseHTTPRequestHandler):
-    """Serves the working folder. `fault(method, path, attempt)` may give a status, or "cut"."""
+    """Serves the working folder. `fault(method, path, attempt)` may say how to fail."""
 
     def do_GET(self):
         server, url = self.server, urlsplit(self.path)
@@ -36,6 +38,11 @@ class Handler(BaseHTTPRequestHandler):
         fault = server.fault(self.command, path, server.seen[self.command, path])
         if url.query != server.query:
             return self.send_error(403)
+        if isinstance(fault, tuple):  # a status and headers, with no content
+            self.send_response(fault[0])
+            for name, value in {"Content-Length": 0, **fault[1]}.items():
+                self.send_header(name, value)
+            return self.end_headers()
         if isinstance(fault, int) or not Path(path).is_file():
             return self.send_error(fault if isinstance(fault, int) else 404)
         content, span = Path(path).read_bytes(), server.ranges and self.headers["Range"]
@@ -87,6 +94,24 @@ def test_failed_requests_are_tried_again(server, form):
     dataset, values = read(f"{server.url}/{forms.DENSE[form](kernel())}")
     assert_array_equal(values["a"], kernel())
     assert not dataset.warnings
+
+
+def test_an_empty_reply_is_tried_again(server):
+    server.fault = lambda method, path, attempt: (200, {}) if attempt == 1 else None
+    assert_array_equal(matrix_in(f"{server.url}/{forms.DENSE['zarr 3'](kernel())}"), kernel())
+
+
+@pytest.mark.parametrize("as_date", [False, True])
+def test_retry_after_is_heeded(server, as_date):
+    opens = time.time() + 1
+
+    def fault(*_):
+        later = formatdate(opens + 1, usegmt=True) if as_date else "1"
+        return (429, {"Retry-After": later}) if time.time() < opens else None
+
+    server.fault = fault
+    assert_array_equal(matrix_in(f"{server.url}/{forms.zarr_array(kernel())}"), kernel())
+    assert max(server.seen.values()) <= 2
 
 
 @pytest.mark.parametrize("method", ["HEAD", "GET"])

@@ -7,34 +7,45 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from email.utils import mktime_tz, parsedate_tz
 from functools import cached_property, partial
 from typing import Any, NamedTuple, TypeVar
 from urllib.parse import quote, urlsplit
 
 from mkcf.errors import InputError, MkcfError
 from mkcf.io.formats.zarr.files import Files, join, read_json
-from mkcf.io.formats.zarr.hierarchy import open_node
-from mkcf.io.sources.tree import Node
 from mkcf.io.specs import redact
 
 T = TypeVar("T")
 
 _PAUSES = (0.1, 0.3, 1, 3)  # seconds before each further try
+_LONGEST_PAUSE = 300  # seconds, whatever a server asks for
 _SILENCE = 60  # seconds without a byte that count as a failure
 _SIZE_REQUESTS = 32  # how many files are asked for their size at once
 
 
-def open_url(url: str, stack: ExitStack) -> Node:
-    origin, scheme = redact(url), urlsplit(url).scheme
+def open_url(url: str, stack: ExitStack) -> Files:
+    origin = redact(url)
+    scheme = urlsplit(url).scheme
     if scheme not in ("http", "https", "s3", "gs"):
         raise InputError(f"{origin}: mkcf reads URLs that start with s3://, gs:// or https://.")
     try:
-        files = _Http(url, stack) if scheme.startswith("http") else _Bucket(url)
+        return _Http(url, stack) if scheme.startswith("http") else _Bucket(url)
     except ImportError as error:
         raise InputError(f"Reading {origin} needs an extra: pip install 'mkcf[remote]'.") from error
-    if (root := open_node(files, "", origin)) is None:
-        raise InputError(f"{origin} is not a Zarr store. Check the URL; download other formats.")
-    return root
+
+
+class EmptyReply(Exception):
+    """A server sent no bytes, and no error."""
+
+
+def _retry_after(headers: Mapping[str, str]) -> float:
+    """The seconds that a server asks us to wait. It may give a number or a date."""
+    stated = headers.get("Retry-After", "").strip()
+    date = parsedate_tz(stated)
+    if date:
+        return min(mktime_tz(date) - time.time(), _LONGEST_PAUSE)
+    return min(float(stated), _LONGEST_PAUSE) if stated.isdecimal() else 0
 
 
 class _Remote(Files):
@@ -49,15 +60,22 @@ class _Remote(Files):
         """Part of a file. A span with no start is the whole file, or as much as its stop allows."""
 
     def read(self, key: str, span: slice) -> bytes | None:
-        content = self._ask(key, partial(self._fetch, key, span))
+        def fetch() -> bytes:
+            content = self._fetch(key, span)
+            if not content:  # No file of a store is empty, but an overloaded server's reply may be.
+                raise EmptyReply
+            return content
+
+        content = self._ask(key, fetch)
         if content is None and hash(key) in self._surveyed:
             raise MkcfError(f"Chunk {key} has vanished from {self.origin}. Run the command again.")
         return content
 
     def _ask(self, key: str, request: Callable[[], T]) -> T | None:
         """Try a request several times. None only if the server says that there is no such file."""
+        asked_pause = 0.0
         for pause in (0, *_PAUSES):
-            time.sleep(pause)
+            time.sleep(max(pause, asked_pause))
             try:
                 return request()
             except FileNotFoundError:
@@ -68,6 +86,7 @@ class _Remote(Files):
                 # A library's own message may quote the signed URL, so it is never shown.
                 status = getattr(error, "status", None)
                 cause = f"HTTP {status}" if status else type(error).__name__
+                asked_pause = _retry_after(getattr(error, "headers", None) or {})
                 is_denied = isinstance(error, PermissionError) or "Credential" in cause
             if is_denied or status in (401, 403):
                 public = "; a public bucket needs FSSPEC_S3_ANON=true" * (self.origin[:2] == "s3")
@@ -199,18 +218,24 @@ class _Http(_Remote):
     def sizes(self, path: str, expected: Iterable[str]) -> Iterator[tuple[str, int, object]]:
         method, span = self._size_request
 
-        def ask(key: str) -> _Response | None:
-            key = join(path, key)
-            return self._ask(key, partial(self._run, self._request, method, key, span, 0))
+        def ask(key: str) -> tuple[str, int, object] | None:
+            """A size of zero may be an empty reply, so it is believed only if it stays."""
+            request = partial(self._run, self._request, method, join(path, key), span, 0)
+            for pause in (0, *_PAUSES):
+                time.sleep(pause)
+                response = self._ask(join(path, key), request)
+                if response is None:
+                    return None
+                headers = response.headers
+                stated = headers.get("Content-Range") or headers.get("Content-Length", "")
+                size = stated.rpartition("/")[2]  # which a server need not know
+                if size != "0":
+                    break
+            self._surveyed.add(hash(join(path, key)))
+            version = headers.get("ETag") or headers.get("Last-Modified")
+            return key, int(size) if size.isdecimal() else 1, version
 
         keys = iter(expected)
         with ThreadPoolExecutor(_SIZE_REQUESTS) as pool:
-            while batch := list(itertools.islice(keys, _SIZE_REQUESTS)):
-                for key, response in zip(batch, pool.map(ask, batch), strict=True):
-                    if response:
-                        self._surveyed.add(hash(join(path, key)))
-                        headers = response.headers
-                        stated = headers.get("Content-Range") or headers.get("Content-Length", "")
-                        size = stated.rpartition("/")[2]  # which a server need not know
-                        version = headers.get("ETag") or headers.get("Last-Modified")
-                        yield key, int(size) if size.isdecimal() else 1, version
+            while some := list(itertools.islice(keys, _SIZE_REQUESTS)):
+                yield from filter(None, pool.map(ask, some))
