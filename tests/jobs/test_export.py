@@ -14,6 +14,7 @@ import mkcf
 from mkcf.core.quality.metrics import scores
 from mkcf.io.store import h5ad, results
 from mkcf.io.store.store import Store
+from mkcf.jobs.export import annotations
 from mkcf.jobs.export import graph as graph_module
 from mkcf.progress import Reporter
 from tests.helpers import DATA, blobs, needs_data, refused, run
@@ -188,12 +189,14 @@ def test_an_export_that_the_user_has_changed_is_not_replaced():
     assert anndata.read_h5ad("out.h5ad").obs["mkcf"].isna().sum() == 1
 
 
-def test_a_wide_factor_is_compressed(monkeypatch):
-    monkeypatch.setattr(h5ad, "WIDE", 3)
-    result = fit(POINTS)
-    with h5py.File(mkcf.export("fit", "out.h5ad")) as file:
-        assert file["obsm/X_mkcf"].compression == "gzip"
-        np.testing.assert_array_equal(file["obsm/X_mkcf"], result.factors["U"])
+def test_a_wide_factor_is_sparse(monkeypatch):
+    monkeypatch.setattr(annotations, "WIDEST_DENSE", 3)
+    factor = fit(write_cells()).factors["U"]
+    found = anndata.read_h5ad(mkcf.export("fit", "out.h5ad")).obsm["X_mkcf"]
+    np.testing.assert_array_equal(found.toarray(), factor)
+    other = write_cells("other.h5ad", ["new", *IDS[:0:-1]])
+    found = anndata.read_h5ad(mkcf.export("fit", "out.h5ad", into=other)).obsm["X_mkcf"]
+    np.testing.assert_array_equal(found.toarray(), np.vstack([np.zeros(4), factor[:0:-1]]))
 
 
 @pytest.mark.filterwarnings("ignore:Observation names are not unique")

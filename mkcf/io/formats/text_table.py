@@ -291,8 +291,9 @@ class TextTable(Table):
         may_be_blank = not numbers and not all(cell.strip() for cell in columns[0])
         if len(values) < len(lines) or may_be_blank or not np.isfinite(values).all():
             return None
-        if "." not in parser.marks and "." in block and (values % 1).any():
-            return None  # so that the parser sees where the first decimal point is
+        if "." not in parser.marks and "." in block:
+            for row, column in np.argwhere(values % 1)[:1].tolist():
+                parser.marks["."] = f"line {above + 1 + row} has {values[row, column]}"
         return Rows(range(above + 1, above + len(lines) + 1), columns, values)
 
     def _load(

@@ -26,8 +26,6 @@ SEAL = b"written by mkcf, CRC-32 "
 BLOCK_ENTRIES = 2**18
 TEXT_BYTES = MIB  # about how much text is read or written at once
 WRITING_MEMORY = 24 * MIB  # a block or some text in several forms, and HDF5's caches
-# A factor with more columns is compressed, since it is large and with SMKCF nearly all zeros.
-WIDE = 256
 
 _TEXT = h5py.string_dtype()
 
@@ -140,32 +138,33 @@ def put_rows(
 ) -> None:
     """A dense matrix of float32, from a function that gives some of its rows."""
     parent.pop(name, None)
-    blocks = blocks_of(shape)
-    packed = {"chunks": (blocks[0].stop, shape[1]), "compression": 1} if shape[1] > WIDE else {}
-    matrix = _encoded(parent.create_dataset(name, shape, np.float32, **packed), "array")
-    for rows in blocks:
+    matrix = _encoded(parent.create_dataset(name, shape, np.float32), "array")
+    for rows in blocks_of(shape):
         matrix[rows] = read(rows)
 
 
-def put_graph(
+def put_sparse(
     parent: h5py.Group,
     name: str,
-    graph: ScratchRows,
+    matrix: ScratchRows,
     rows: Indices,
-    convert: Callable[[Singles], Singles],
+    height: int,
+    convert: Callable[[Singles], Singles] = np.asarray,
 ) -> None:
-    """A square CSR matrix that has the graph's rows at `rows`, with their values converted."""
+    """A CSR matrix of `height` rows that has the given one's at `rows`, with converted values."""
     parent.pop(name, None)
-    group, size = _encoded(parent.create_group(name), "csr_matrix", "0.1.0"), graph.shape[1]
-    group.attrs["shape"] = size, size
-    index_type = np.int32 if graph.entries < 2**31 else np.int64
-    data = group.create_dataset("data", (graph.entries,), np.float32)
-    indices = group.create_dataset("indices", (graph.entries,), index_type)
-    lengths, written = np.zeros(size + 1, index_type), 0
-    for span in graph.spans(BLOCK_ENTRIES):
-        block: Any = graph[span]
-        entries = slice(written, written := written + block.nnz)
-        data[entries], indices[entries] = convert(block.data), block.indices
+    group = _encoded(parent.create_group(name), "csr_matrix", "0.1.0")
+    group.attrs["shape"] = height, matrix.shape[1]
+    index_type = np.int32 if matrix.entries < 2**31 else np.int64
+    data = group.create_dataset("data", (matrix.entries,), np.float32)
+    indices = group.create_dataset("indices", (matrix.entries,), index_type)
+    lengths = np.zeros(height + 1, index_type)
+    entries = slice(0, 0)
+    for span in matrix.spans(BLOCK_ENTRIES):
+        block: Any = matrix[span]
+        entries = slice(entries.stop, entries.stop + block.nnz)
+        data[entries] = convert(block.data)
+        indices[entries] = block.indices
         lengths[rows[span] + 1] = np.diff(block.indptr)
     group["indptr"] = np.cumsum(lengths, dtype=index_type)
 

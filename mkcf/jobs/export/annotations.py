@@ -6,6 +6,7 @@ from pathlib import Path
 
 import h5py
 import numpy as np
+from scipy.sparse import csr_array
 
 from mkcf.errors import UsageError
 from mkcf.io.dataset.watch import Watch
@@ -25,6 +26,7 @@ from mkcf.spans import length
 from mkcf.types import Singles
 
 GRAPHS = "connectivities", "distances"
+WIDEST_DENSE = 256  # A factor with more columns is large, and with SMKCF nearly all zeros.
 NO_LABEL = -1  # both the label of a sample in no cluster, and the code of a missing category
 
 
@@ -155,26 +157,31 @@ def _put_memberships(
 ) -> None:
     """The samples' factor, if there is one, with zeros for a sample that the result lacks."""
     name = "V" if "V" in fitted else "U"
+    obsm = h5ad.mapping(file, "obsm")
     if name not in fitted:
-        h5ad.mapping(file, "obsm").pop(f"X_{key}", None)  # an earlier export's
+        obsm.pop(f"X_{key}", None)  # an earlier export's
         return
-    clusters = fitted.clusters
-    reordered = None
-    if not placement.keeps_order:
-        staged = ScratchRows(scratch, (fitted.samples, clusters), np.float32, None)
-        for rows in h5ad.blocks_of(staged.shape):
-            staged.append(fitted.read(name, rows))
-        reordered = placement.reordered(staged)
+    width = fitted.read(name, slice(0, 1)).shape[1]
+    blocks = h5ad.blocks_of((fitted.samples, width))
+    entries = None
+    if width > WIDEST_DENSE:
+        entries = sum(int(np.count_nonzero(fitted.read(name, rows))) for rows in blocks)
+    staged = ScratchRows(scratch, (fitted.samples, width), np.float32, entries)
+    for rows in blocks:
+        block = fitted.read(name, rows)
+        staged.append(csr_array(block) if staged.sparse else block)
+    factor = placement.reordered(staged)
 
     def read(rows: slice) -> Singles:
         own = placement.labelled_within(rows)
-        block = np.zeros((length(rows), clusters), np.float32)
-        if length(own):
-            values = fitted.read(name, own) if reordered is None else dense(reordered[own])
-            block[placement.labelled[own] - rows.start] = values
+        block = np.zeros((length(rows), width), np.float32)
+        block[placement.labelled[own] - rows.start] = dense(factor[own])
         return block
 
-    h5ad.put_rows(h5ad.mapping(file, "obsm"), f"X_{key}", (placement.file_size, clusters), read)
+    if factor.sparse:
+        h5ad.put_sparse(obsm, f"X_{key}", factor, placement.labelled, placement.file_size)
+    else:
+        h5ad.put_rows(obsm, f"X_{key}", (placement.file_size, width), read)
 
 
 def _put_basis(file: h5py.File, key: str, fitted: Fitted, same_features: bool) -> None:
@@ -199,8 +206,10 @@ def _put_graph(
         is_default = all(obsp[name] == obsp.get(f"{key}_{name}") for name in existing)
     else:
         is_default = "neighbors" not in uns and len(placement.labelled) == placement.file_size
-    h5ad.put_graph(obsp, f"{key}_connectivities", graph, placement.labelled, np.asarray)
-    h5ad.put_graph(obsp, f"{key}_distances", graph, placement.labelled, _distances)
+    h5ad.put_sparse(obsp, f"{key}_connectivities", graph, placement.labelled, placement.file_size)
+    h5ad.put_sparse(
+        obsp, f"{key}_distances", graph, placement.labelled, placement.file_size, _distances
+    )
     width = max(recipe.width for recipe in fitted.recipes)
     params = {"n_neighbors": width, "method": "umap"}
     if f"X_{key}" in file["obsm"]:
