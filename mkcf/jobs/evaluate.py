@@ -81,7 +81,7 @@ def read_truth(
 
 def pair(found: Labelling, true: Labelling, reporter: Reporter) -> Pairing:
     """Match the samples by id where both sides have ids, and otherwise by row."""
-    rows = _true_rows(found, true, reporter)
+    rows = match_rows(found, true, reporter)
     known = (rows >= 0) & ~found.missing & ~true.missing[rows]
     if not known.any():
         raise InputError(f"No sample has a label in both {found.origin} and {true.origin}.")
@@ -146,7 +146,7 @@ def _ids_of(result: Result) -> Texts:
         ) from error
 
 
-def _true_rows(found: Labelling, true: Labelling, reporter: Reporter) -> Positions:
+def match_rows(found: Labelling, true: Labelling, reporter: Reporter) -> Positions:
     """Each sample's row in the truth, or -1."""
     for one, other in ((found, true), (true, found)):
         if other.ids is None and not one.identity.is_ordered:

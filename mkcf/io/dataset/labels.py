@@ -4,7 +4,7 @@ import hashlib
 import os
 import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from itertools import chain, islice
@@ -94,7 +94,7 @@ def read_labels(
         file = open_file(location, options.encoding, stack)
         if not isinstance(file.root, Text | Frame):
             return _from_container(file, path, column, budget)
-        table = _open_table(file.root, options, budget)
+        table = _open_table(file.root, options, column or path, budget)
         return _from_table(table, options, column or path, "--column")
 
 
@@ -113,13 +113,28 @@ def read_vector(
                 return Vector(root.origin, Texts(root.names()), None)
         if isinstance(root, Text | Frame):
             try:
-                table = _open_table(root, options, budget)
+                table = _open_table(root, options, path, budget)
             except HeaderInDoubt:  # These flags have no --header, and the count will show an error.
-                table = _open_table(root, replace(options, header=True), budget)
-            found = _from_table(table, options, path, f"{flag} {root.origin}::COLUMN", flag)
+                table = _open_table(root, replace(options, header=True), path, budget)
+            found = _from_table(table, options, path, flag)
         else:
             found = _from_container(file, path, None, budget)
     return Vector(found.origin, found.ids, found.values, found.missing)
+
+
+def read_captions(spec: str, options: ReadOptions, budget: Budget) -> tuple[Labelling, Texts]:
+    """A text for each row, in little memory. The labelling has the ids, and numbers the rows."""
+    location, path = split(spec)
+    texts = Texts()
+    with Watch(spec).unchanged(), ExitStack() as stack, reading(redact(location)):
+        file = open_file(location, options.encoding, stack)
+        if isinstance(file.root, Text | Frame):
+            table = _open_table(file.root, options, path, budget)
+            ids = _read_column(table, options, path, "--captions", texts.extend)[2]
+        else:
+            vector, ids = _find_vector(file, path, None, budget)
+            texts.extend(map(as_text, vector.entries(_PIECE)))
+    return Labelling(redact(spec), ids, np.arange(len(texts)), np.zeros(len(texts), bool)), texts
 
 
 def read_choice(spec: str, flag: str, encoding: str, budget: Budget) -> Vector:
@@ -162,34 +177,57 @@ def labels_from_values(values: ArrayLike, origin: str) -> Labelling:
     return Labelling(origin, None, _strings(array), np.array(missing), ())
 
 
-def _open_table(source: Text | Frame, options: ReadOptions, budget: Budget) -> Table:
+def _open_table(source: Text | Frame, options: ReadOptions, column: str, budget: Budget) -> Table:
+    """A first row that names the `column` to be read is a header."""
     if isinstance(source, Frame):
         return FrameTable(source, budget)
-    return TextTable(Head(source, options.delimiter, budget), options)
+    head = Head(source, options.delimiter, budget)
+    try:
+        return TextTable(head, options)
+    except HeaderInDoubt:
+        if not column or is_number(column.removeprefix("#")):
+            raise
+        return TextTable(head, replace(options, header=True))
 
 
-def _from_table(
-    table: Table, options: ReadOptions, stated: str, advice: str, flag: str = "--column"
-) -> Labelling:
-    """`advice` says how to pick a column, if none is `stated`."""
+def _read_column(
+    table: Table,
+    options: ReadOptions,
+    stated: str,
+    flag: str,
+    keep: Callable[[Iterable[str]], None],
+) -> tuple[int, Roles, Texts | None]:
+    """Give `keep` the cells of the column that `flag` means. Returns that column, and the ids."""
+    picked = table.find(stated, flag) if stated else None
+    roles = Roles(table, options, picked)
+    is_labels = flag == "--column"
+    column = roles.labels(
+        picked, flag if is_labels else f"{flag} {table.origin}::COLUMN", is_labels
+    )
+    is_own = _is_own(table)
+    ids = Texts()
+    count = 0
+    for rows in table.blocks([column] if roles.ids in (None, column) else [column, roles.ids or 0]):
+        count += len(rows.places)
+        table.require_room(count, _ROW_BYTES)
+        keep(map(str.strip, rows.texts[0]))
+        ids.extend(map(unescape if is_own else str.strip, chain(*rows.texts[1:])))
+    return column, roles, ids if any(ids) else None
+
+
+def _from_table(table: Table, options: ReadOptions, stated: str, flag: str) -> Labelling:
     everything = range(table.width)
     is_one_row = not table.header and len(table.cells(0)) == 1
     if is_one_row and not stated and all(table.kind(i) == "number" for i in everything):
         row = [table.cells(i)[0] for i in everything]
         note = f"{table.origin}: {len(row)} labels in one row"
         return Labelling(table.origin, None, _typed(row), np.zeros(len(row), bool), (note,))
-    column = table.find(stated, flag) if stated else None
-    roles = Roles(table, options, column)
-    column = roles.labels(column, advice, by_name=flag == "--column")
-    is_own = _OWN_HEADER.fullmatch("\t".join(table.header or ())[:999])
-    ids = Texts()
     cells: list[str] = []
-    for rows in table.blocks([column] if roles.ids in (None, column) else [column, roles.ids or 0]):
-        table.require_room(len(cells), _ROW_BYTES)
-        cells += map(sys.intern, map(str.strip, rows.texts[0]))
-        ids.extend(map(unescape if is_own else str.strip, chain(*rows.texts[1:])))
+    column, roles, ids = _read_column(
+        table, options, stated, flag, lambda some: cells.extend(map(sys.intern, some))
+    )
     notes = []
-    if ids and not is_own and TOTAL_NAME.fullmatch(ids[-1]) and cells.count(cells[-1]) == 1:
+    if ids and not _is_own(table) and TOTAL_NAME.fullmatch(ids[-1]) and cells.count(cells[-1]) == 1:
         notes.append(f"{table.origin}: left out the last row, {ids[-1]}")
         cells.pop()
         ids = Texts(islice(ids, len(cells)))
@@ -202,7 +240,11 @@ def _from_table(
     note = f"{len(cells)} labels in column {table.name(column)} ({roles.description()})"
     missing = np.fromiter(map(MISSING.__contains__, cells), bool, len(cells))
     notes.insert(0, f"{table.origin}: {note}")
-    return Labelling(table.origin, ids if any(ids) else None, _typed(cells), missing, tuple(notes))
+    return Labelling(table.origin, ids, _typed(cells), missing, tuple(notes))
+
+
+def _is_own(table: Table) -> bool:
+    return _OWN_HEADER.fullmatch("\t".join(table.header or ())[:999]) is not None
 
 
 def _typed(cells: Sequence[str]) -> NDArray[Any]:
@@ -220,7 +262,10 @@ def _strings(cells: Iterable[object]) -> NDArray[Any]:
     return np.fromiter((sys.intern(as_text(cell)) for cell in cells), object)
 
 
-def _from_container(file: File, path: str, column: str | None, budget: Budget) -> Labelling:
+def _find_vector(
+    file: File, path: str, column: str | None, budget: Budget
+) -> tuple[Array, Texts | None]:
+    """A vector in a container, with room to read it, and its ids."""
     trail = file.trail(path)
     group = trail[-1]
     if isinstance(group, Group) and not (group.get("codes") or group.get("mask")):
@@ -235,6 +280,12 @@ def _from_container(file: File, path: str, column: str | None, budget: Budget) -
     decoding = max(one.read_cost(one.step(_PIECE)) for one in (vector, names or vector))
     row_bytes = _ROW_BYTES if names or vector.is_text else 2 * vector.dtype.itemsize + 3
     budget.grant(f"Reading {origin}", decoding + row_bytes * vector.size)
+    return vector, Texts(map(as_text, names.entries(_PIECE))) if names else None
+
+
+def _from_container(file: File, path: str, column: str | None, budget: Budget) -> Labelling:
+    vector, ids = _find_vector(file, path, column, budget)
+    origin = vector.origin
     if vector.is_text:
         values = _strings(vector.entries(_PIECE))
         missing = values == ""
@@ -245,8 +296,7 @@ def _from_container(file: File, path: str, column: str | None, budget: Budget) -
         values = values.astype(native(values.dtype), copy=False)
     else:
         raise InputError(f"{origin} holds {vector.dtype} values, which are not labels.")
-    ids = Texts(map(as_text, names.entries(_PIECE))) if names else None
-    note = f"{origin}: {len(values)} labels" + (f", with ids from {names.origin}" if names else "")
+    note = f"{origin}: {len(values)} labels" + ", with ids" * bool(ids)
     return Labelling(origin, ids, values, missing, (note,))
 
 

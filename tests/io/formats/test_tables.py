@@ -14,10 +14,10 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from mkcf.errors import BudgetError, InputError, UsageError
-from mkcf.io.dataset.labels import read_labels
+from mkcf.io.dataset.labels import read_captions, read_labels
 from mkcf.io.formats import text_table
 from mkcf.io.ids import escape
-from mkcf.memory import BASELINE
+from mkcf.memory import BASELINE, Budget
 from mkcf.options import ReadOptions
 from tests.helpers import DATA, needs_data, write_zarr
 from tests.io import forms
@@ -321,6 +321,15 @@ def test_ambiguous_label_tables():
     with pytest.raises(InputError, match="one of id, a, b with --column"):
         labels(table(CLEAN))
     assert labels("t.csv", "a") == (["x", "y", "z"], ["1.5", "0.25", "3"])
+
+
+def test_captions_stay_as_they_are_written():
+    titles = ["NA", "1.50", "On a,b"]
+    path = table("key\ttitle\n" + "".join(map("{}\t{}\n".format, IDS, titles)))
+    container = write_zarr("a.zarr", ids=np.array(IDS[:3], "T"), title=np.array(titles, "T"))
+    for spec in (path, container):
+        rows, texts = read_captions(f"{spec}::title", ReadOptions(), Budget())
+        assert (rows.ids, texts) == (IDS[:3], titles)
 
 
 def test_our_own_labels_keep_every_id():
