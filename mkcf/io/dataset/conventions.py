@@ -1,15 +1,41 @@
-"""Which of a file's arrays are its data, by its format's conventions."""
+"""Which of a file's arrays are its data, and what names their axes, by its format's conventions."""
 
+import re
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import replace
+from itertools import islice
+from pathlib import Path
 
-from mkcf.io.dataset import single_cell
-from mkcf.io.dataset.indicators import without_indicators
+import numpy as np
+
+from mkcf.errors import InputError
+from mkcf.io.dataset.files import open_file
 from mkcf.io.formats import anndata, loom, netcdf, tenx
-from mkcf.io.formats.contents import Contents, FoundMatrix, is_vector, matrices_at, walk
-from mkcf.io.sources.sparse import Sparse
-from mkcf.io.sources.tree import Array, Group, Node, Transposed, member
+from mkcf.io.formats.contents import (
+    LABEL_NAME,
+    Contents,
+    FoundMatrix,
+    IdList,
+    is_vector,
+    matrices_at,
+    walk,
+)
+from mkcf.io.formats.edges import read_edges
+from mkcf.io.formats.frames import FrameTable
+from mkcf.io.formats.pairs import PlinkName, find_form, read_pairs, read_plink_ids
+from mkcf.io.formats.table import ID_NAME, Table, read_features
+from mkcf.io.formats.text import Head, Text
+from mkcf.io.formats.text_table import TextTable
+from mkcf.io.ids import Texts, escape, unescape
+from mkcf.io.sources.sparse import Sparse, decode
+from mkcf.io.sources.tree import Array, Frame, Group, Node, Transposed, listing, member
+from mkcf.memory import MIB, Budget
 from mkcf.options import ReadOptions
+
+_TRUTH_NAME = re.compile(f"{LABEL_NAME.pattern}|y|gt|gnd")
+_JUDGED_SIDE = 512  # of the corner by which a matrix is judged
+_JUDGING_BYTES = 16 * MIB
 
 
 def find_contents(trail: list[Node], path: str, may_turn: bool, options: ReadOptions) -> Contents:
@@ -26,11 +52,11 @@ def find_contents(trail: list[Node], path: str, may_turn: bool, options: ReadOpt
         below = steps[depth:]
         is_mudata = anndata.is_mudata(node)
         if is_mudata and below in ([], ["mod"]):
-            return single_cell.from_mudata(node)
+            return from_mudata(node)
         if is_mudata or anndata.is_anndata(node):
-            return single_cell.from_anndata(node, picked, below)
+            return from_anndata(node, picked, below)
         if loom.is_loom(node):
-            return single_cell.from_loom(node, picked, below)
+            return from_loom(node, picked, below)
     if cells := tenx.find_contents(trail, keeps_all=options.keep_features is not None):
         return cells
     matrices, unused = matrices_at(picked, steps[-1] if steps else "")
@@ -100,3 +126,149 @@ def _oriented(matrix: FoundMatrix, counts: set[int | None]) -> FoundMatrix:
         return matrix
     turned = node.transposed() if isinstance(node, Sparse) else Transposed(node)
     return FoundMatrix(matrix.name, turned, remark="transposed to match the variables beside it")
+
+
+def from_anndata(root: Group, picked: Node, steps: list[str]) -> Contents:
+    """`picked` lies at `steps` below `root`, which may also be MuData's own annotations."""
+    if steps in ([], ["raw"]):
+        assert isinstance(picked, Group)
+        if (main := picked.get("X")) is None:
+            raise InputError(f"{picked.origin} has no X; pick a matrix with ::.{listing(picked)}")
+        picked, steps = decode(main), [*steps, "X"]
+    section = steps[0]
+    matrices, unused = matrices_at(picked, steps[-1])
+    is_raw = section in ("raw", "raw.X")  # the second is its name in files from before version 0.7
+    genes = anndata.index(member(root, "raw", "var") if is_raw else root.get("var"))
+    if section in ("X", "layers", "raw.X") or steps == ["raw", "X"]:
+        matrices = [replace(m, is_features=True, feature_names=genes) for m in matrices]
+    elif section == "obsm":
+        matrices = [replace(m, is_features=True) for m in matrices]
+    ids = genes if {"varm", "varp"} & set(steps[:2]) else anndata.index(root.get("obs"))
+    return Contents(matrices, None if section == "uns" else ids, unused, "AnnData")
+
+
+def from_mudata(root: Group) -> Contents:
+    """Each modality's X is a view. Modalities may hold different cells, in different orders."""
+    modalities = anndata.modalities(root)
+    if root.attrs.get("axis", 0) == 1:
+        raise InputError(
+            f"{root.origin} holds different samples in each modality (its axis is 1). Give "
+            f"{' '.join(modality.origin for modality in modalities.values())} --stack"
+        )
+    matrices, unused = [], []
+    for name, modality in modalities.items():
+        if (main := modality.get("X")) is None:
+            unused.append(f"mod/{name} (it has no X)")
+            continue
+        cells, genes = (anndata.index(modality.get(frame)) for frame in ("obs", "var"))
+        for matrix in matrices_at(decode(main), name)[0]:
+            matrices.append(replace(matrix, is_features=True, feature_names=genes, ids=cells))
+    if not matrices:
+        raise InputError(f"{root.origin} has no modality with an X. Pick a matrix with FILE::path.")
+    return Contents(matrices, unused=unused, convention="MuData")
+
+
+def from_loom(root: Group, picked: Node, steps: list[str]) -> Contents:
+    """`matrix` and the layers are genes x cells. An attribute has a row for each cell or gene."""
+    if not steps:
+        picked, steps = root.array("matrix"), ["matrix"]
+    section = steps[0]
+    cells, genes = loom.names(root, "col_attrs"), loom.names(root, "row_attrs")
+    is_of_genes = section.startswith("row_")
+    if section.endswith("_graphs"):
+        picked = loom.graph(picked, root.array("matrix").shape[0 if is_of_genes else 1])
+    matrices, unused = matrices_at(picked, steps[-1])
+    if section in ("matrix", "layers"):
+        matrices = [
+            FoundMatrix(m.name, Transposed(m.node), True, genes)
+            for m in matrices
+            if isinstance(m.node, Array)
+        ]
+    elif section.endswith("_attrs"):
+        matrices = [replace(m, is_features=True) for m in matrices]
+    elif not section.endswith("_graphs"):
+        return Contents(matrices, unused=unused)
+    return Contents(matrices, genes if is_of_genes else cells, unused, "Loom")
+
+
+def without_indicators(contents: Contents) -> Contents:
+    """Leave them out, each with a warning."""
+    views, warnings = [], []
+    for matrix in contents.matrices:
+        purpose = _apparent_purpose(matrix, others=len(contents.matrices) - 1)
+        if purpose and isinstance(matrix.node, Array) and _starts_binary(matrix.node):
+            warnings.append(
+                f"{matrix.node.origin} is left out, as its zeros and ones look like {purpose}. "
+                "If it is data, name it as a further input."
+            )
+        else:
+            views.append(matrix)
+    return replace(contents, matrices=views, warnings=warnings) if views else contents
+
+
+def _apparent_purpose(matrix: FoundMatrix, others: int) -> str | None:
+    """What a matrix's name or shape suggests, unless it lies in a group or a cell of views."""
+    if "/" in matrix.name or len(matrix.node.shape) != 2:
+        return None
+    if others and _TRUTH_NAME.fullmatch(matrix.name[:99]):
+        return "labels"
+    if others > 1 and min(matrix.node.shape) == others:
+        return f"a mask of which samples the {others} other matrices hold"
+    return None
+
+
+def _starts_binary(matrix: Array) -> bool:
+    if matrix.read_cost(_JUDGED_SIDE**2) > _JUDGING_BYTES:
+        return False
+    corner = matrix.read(tuple(slice(0, min(length, _JUDGED_SIDE)) for length in matrix.shape))
+    return bool(np.isin(corner, (0, 1)).all())
+
+
+def read_table(
+    source: Text | Frame,
+    picked: str,
+    options: ReadOptions,
+    stated_ids: IdList | None,
+    budget: Budget,
+    is_block: bool,
+) -> Contents:
+    """A block, between new samples and old ones, is never a square or a triangle."""
+    is_edges = options.layout == "edges"
+    table: Table
+    if isinstance(source, Frame):
+        table = FrameTable(source, budget)
+    else:
+        head = Head(source, options.delimiter, budget, has_pairs=is_edges)
+        form = None if is_block or is_edges else find_form(head, options)
+        if form:
+            return read_pairs(head, form, stated_ids, options)
+        table = TextTable(head, options, may_have_totals=not is_block)
+    if is_edges:
+        return read_edges(table, options, stated_ids, budget)
+    return read_features(table, options, is_block, picked)
+
+
+def read_ids(location: str, encoding: str, stack: ExitStack) -> IdList:
+    """One id a line, one of PLINK's id files, or the ids.txt of an export."""
+    text = open_file(location, encoding, stack).root
+    if not isinstance(text, Text):
+        raise InputError(f"--ids {text.origin} is not text. Give a file with one id a line.")
+    if PlinkName.of(location):
+        return read_plink_ids(text)
+    if Path(location).name == "ids.txt" and Path(location).with_name("export.json").is_file():
+        return IdList(text.origin, Texts(unescape(line[:-1]) for line in text.lines()))
+    ids = Texts(text.names())
+    if not ids:
+        raise InputError(f"--ids {text.origin} is empty. Give a file with one id a line.")
+    if any("\\" in name for name in ids) and all(map(_is_as_we_write_it, ids)):
+        ids = Texts(map(unescape, ids))
+    # R calls a column without a name x or V1, and pandas calls it 0.
+    is_named = ID_NAME.fullmatch(ids[0][:99]) or ids[0] in ("x", "V1")
+    is_numbered = ids[0] == "0" and not any(map(str.isdecimal, islice(ids, 1, 9)))
+    return IdList(text.origin, ids, bool(is_named or is_numbered))
+
+
+def _is_as_we_write_it(name: str) -> bool:
+    r"""A tab or a line break would sooner be the start of a Windows path, as in C:\new."""
+    plain = unescape(name)
+    return escape(plain) == name and plain.isprintable()

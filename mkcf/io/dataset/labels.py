@@ -15,8 +15,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from mkcf.errors import InputError
 from mkcf.io.dataset.conventions import find_ids
-from mkcf.io.dataset.detect import File, open_file
-from mkcf.io.dataset.watch import Watch
+from mkcf.io.dataset.files import File, Watch, open_file
 from mkcf.io.formats import anndata
 from mkcf.io.formats.contents import walk
 from mkcf.io.formats.frames import FrameTable
@@ -24,7 +23,7 @@ from mkcf.io.formats.table import TOTAL_NAME, Roles, Table
 from mkcf.io.formats.text import MISSING, Head, Text, is_number
 from mkcf.io.formats.text_table import HeaderInDoubt, TextTable
 from mkcf.io.ids import Identity, Texts, unescape
-from mkcf.io.sources.encoding import Encoding
+from mkcf.io.sources.dense import Encoding
 from mkcf.io.sources.sparse import native
 from mkcf.io.sources.tree import Array, Frame, Group, as_text, listing, reading
 from mkcf.io.specs import redact, split

@@ -1,23 +1,288 @@
-"""From the inputs that a user names to one dataset."""
+"""From the inputs that a user names to one data set: read, join, stack, select, mark batches."""
 
+import os
+import sys
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from mkcf.errors import MkcfError
-from mkcf.io.dataset.assembler import Assembler, Dataset
-from mkcf.io.dataset.detect import File
-from mkcf.io.dataset.opening import opening
+from mkcf.errors import BudgetError, InputError, MkcfError, UsageError
+from mkcf.io.dataset.combining import join, stack_inputs
+from mkcf.io.dataset.files import File, Watch
+from mkcf.io.dataset.labels import Vector, read_choice, read_vector
+from mkcf.io.dataset.meaning import format_shape
 from mkcf.io.dataset.reader import Reader
+from mkcf.io.dataset.views import (
+    Assembly,
+    batches_of,
+    chosen_samples,
+    covered,
+    keep_features,
+    restrict,
+    with_batches,
+    without_nan_rows,
+)
 from mkcf.io.formats.contents import walk
-from mkcf.io.ids import Groups
+from mkcf.io.ids import MATCHING_BYTES, Groups, Identity, Texts
+from mkcf.io.sources.protocol import Input
 from mkcf.io.sources.sparse import Sparse
 from mkcf.io.sources.tree import Array, Group, Node, Opaque, reading
-from mkcf.io.specs import Spec
-from mkcf.memory import Budget
-from mkcf.options import ReadOptions
+from mkcf.io.specs import Spec, absolute, redact
+from mkcf.memory import MIB, Budget
+from mkcf.options import ReadOptions, identity
+from mkcf.progress import Reporter
+from mkcf.spans import round_up
+
+# What the extras add to the process, with some margin. gcsfs is measured on import only.
+_LIBRARIES = {"hdf5plugin": 10 * MIB, "aiohttp": 16 * MIB, "s3fs": 24 * MIB, "gcsfs": 56 * MIB}
+_POSITION_BYTES = 32  # for each row of an assembled view: its selections, its place and its batch
+# Inputs are opened before the compiler starts, so this much of the baseline is free for them.
+FREE = 48 * MIB
+
+
+@dataclass(frozen=True, kw_only=True)
+class Dataset(Assembly):
+    """Everything that the inputs say about one set of samples."""
+
+    fingerprint: dict[str, Any]  # JSON: shapes, dtypes, and the files' sizes and times
+    notes: tuple[str, ...]  # how each input was read
+    warnings: tuple[str, ...]
+    held: int  # bytes that stay in memory while the data set is open, ids included
+    watch: Watch
+
+    def report(self, reporter: Reporter) -> None:
+        for note in self.notes:
+            reporter.note(note)
+        for warning in self.warnings:
+            reporter.warn(warning)
+
+
+def named_files(options: ReadOptions) -> dict[str, str]:
+    """The options that name a file to read, with their values."""
+    values = {name: getattr(options, name) for name in ("ids", "keep_samples", "keep_features")}
+    values["batch"] = None if options.batch == "input" else options.batch
+    return {name: spec for name, spec in values.items() if spec is not None}
+
+
+class Assembler(Reporter):
+    """Reads the inputs, then joins, stacks and selects. Its messages join the reader's."""
+
+    def __init__(
+        self, reader: Reader, options: ReadOptions, blocks: bool = False, least_samples: int = 0
+    ) -> None:
+        self._reader, self._options = reader, options
+        self._blocks, self._least_samples = blocks, least_samples
+
+    def note(self, message: str) -> None:
+        self._reader.notes.append(message)
+
+    def warn(self, message: str) -> None:
+        self._reader.warnings.append(message)
+
+    def assemble(self, specs: Sequence[Spec]) -> Dataset:
+        reader, options = self._reader, self._options
+        _require_sense(specs, options)
+        watch = Watch(*specs, *named_files(options).values())
+        with watch.unchanged():
+            vectors = self._read_vectors()
+            readings = [reader.read(spec, number) for number, spec in enumerate(specs)]
+            opened = [file.stamp.get("path") for file in reader.files]  # as in a folder
+            watch.add_found([*opened, *reader.side_files], reader.surveyed)
+            reader.check_options()
+            inputs = [one for reading in readings for one in reading.inputs]
+            _require_role(inputs, options)
+            self._require_room(inputs, vectors)
+            stamps: dict[str, Any] = {}
+            if options.stack:
+                names = [_spec_name(spec, r.stem) for spec, r in zip(specs, readings, strict=True)]
+                assembly = stack_inputs([self._join(r.inputs) for r in readings], names, self)
+                if reader.ids_await_stack:
+                    ids, stamps["ids"] = reader.stated_ids(
+                        assembly.samples, assembly.ids, "the stack"
+                    )
+                    assembly = replace(assembly, ids=ids)
+            else:
+                stems = [reading.stem for reading in readings for _ in reading.inputs]
+                assembly = self._join(_named_apart(inputs, stems))
+            views = len(assembly.inputs)
+            assembly = self._select(assembly, vectors)
+        self._note_outcome(assembly, len(specs), views)
+        # A list counts by its content, so that one from a pipe is known again.
+        read = identity(options) | {name: vector.digest() for name, vector in vectors.items()}
+        read |= {"ids": absolute(options.ids)} if options.ids else {}
+        if assembly.identity != Identity():
+            stamps["identity"] = assembly.identity._asdict()
+        return Dataset(
+            **vars(assembly),
+            fingerprint={"inputs": [reading.stamp for reading in readings], "read": read, **stamps},
+            notes=tuple(reader.notes),
+            warnings=tuple(reader.warnings),
+            held=reader.held + sum(reader.libraries.values()) + _memory(assembly, inputs),
+            watch=watch,
+        )
+
+    def _read_vectors(self) -> dict[str, Vector]:
+        vectors: dict[str, Vector] = {}
+        for name, spec in named_files(self._options).items():
+            if name != "ids":
+                read = read_vector if name == "batch" else read_choice
+                budget = self._reader.remaining.less(sum(one.memory for one in vectors.values()))
+                vectors[name] = read(
+                    spec, f"--{name.replace('_', '-')}", self._options.encoding, budget
+                )
+        return vectors
+
+    def _require_room(self, inputs: Sequence[Input], vectors: dict[str, Vector]) -> None:
+        """To match and move samples. The job's own plan comes too late to refuse that."""
+        options = self._options
+        lists = [one.ids for one in inputs if one.ids is not None]
+        is_joined = any(ids is not lists[0] for ids in lists)
+        if vectors or is_joined or options.stack or options.missing:
+            sizes = [one.source.shape[-2] for one in inputs]
+            matching = MATCHING_BYTES * (sum(sizes) if options.stack else max(sizes))
+            moving = _POSITION_BYTES * sum(sizes) + sum(one.memory for one in vectors.values())
+            self._reader.remaining.grant("Assembling the samples", matching + moving)
+
+    def _join(self, views: Sequence[Input]) -> Assembly:
+        if self._blocks:  # their columns are other samples, and so stay in place as features do
+            views = [replace(view, role="features") for view in views]
+        assembly = join(views, self._options.join, self)
+        if self._options.missing != "skip":
+            return assembly
+        # In a lone kernel, a row of NaN is a sample without neighbours, which still gets a label.
+        if len(views) == 1 and views[0].role != "features" and views[0].source.layers == 1:
+            return assembly
+        budget = self._reader.remaining
+        present = (rest for view in assembly.inputs for rest in without_nan_rows(view, budget))
+        return replace(assembly, inputs=tuple(present))
+
+    def _select(self, assembly: Assembly, vectors: dict[str, Vector]) -> Assembly:
+        options = self._options
+        is_whole = all(view.members is None for view in assembly.inputs)
+        if is_whole and not vectors and not options.batch:
+            return assembly
+        kept = present = covered(assembly, options.join)
+        if not present.any():
+            views = "every view" if options.join == "inner" else "any view"
+            raise InputError(f"None of the {assembly.samples} samples has values in {views}.")
+        if left_out := assembly.samples - int(present.sum()):
+            lost = f"{left_out} of {assembly.samples} samples are left out"
+            if options.join == "inner":
+                self.note(f"{lost}, as some view lacks them")
+            else:
+                self.warn(f"{lost}, as they are NaN in every view.")
+        if choice := vectors.get("keep_samples"):
+            kept = chosen_samples(choice, assembly, present, self)
+        batches: Groups | None = None
+        if labels := vectors.get("batch"):
+            batches = batches_of(labels, assembly, present, kept)
+        if choice := vectors.get("keep_features"):
+            assembly = replace(assembly, inputs=keep_features(choice, assembly.inputs, self))
+        assembly = restrict(assembly, kept, self._least_samples, self)
+        batches = assembly.origins if options.batch == "input" else batches
+        return with_batches(assembly, batches, self) if batches else assembly
+
+    def _note_outcome(self, assembly: Assembly, specs: int, views: int) -> None:
+        options = self._options
+        if options.stack and specs == 1:
+            self.warn("--stack has no effect on one input.")
+        elif options.stack:
+            self.note(f"{specs} inputs are stacked, to {assembly.samples} samples")
+        if options.join and views == 1:
+            self.warn("--join has no effect on one view.")
+        if any(view.members is not None for view in assembly.inputs):
+            for view in assembly.inputs:
+                rows = view.source.shape[-2]
+                self.note(
+                    f"{', '.join(view.names)} covers {rows} of {assembly.samples} samples "
+                    f"({rows / assembly.samples:.0%})"
+                )
+
+
+def _require_sense(specs: Sequence[Spec], options: ReadOptions) -> None:
+    if not specs:
+        raise UsageError("Give at least one input.")
+    if options.batch == "input" and not options.stack:
+        raise UsageError("--batch input needs --stack. For a file named input, write ./input.")
+    named = [spec for spec in (*specs, *named_files(options).values()) if isinstance(spec, str)]
+    if sum(spec.partition("::")[0] == "-" for spec in named) > 1:
+        raise UsageError("Standard input can be read only once. Save the rest to files.")
+
+
+def _require_role(inputs: Sequence[Input], options: ReadOptions) -> None:
+    first, role = inputs[0].source, options.role
+    if role in ("kernel", "distance") and all(one.role != role for one in inputs):
+        raise InputError(
+            f"{first.origin} is {format_shape(first.shape[-2:])}, so it cannot be a {role}, "
+            f"which is square. Leave out --as {role} to read it as features or, if it is a table "
+            "with a pair in each row, add --layout edges."
+        )
+
+
+def _spec_name(spec: Spec, stem: str) -> str:
+    """The same from any folder, since a Dask worker must give the samples the same ids."""
+    return redact(absolute(os.fspath(spec))) if isinstance(spec, str | os.PathLike) else stem
+
+
+def _named_apart(inputs: list[Input], stems: list[str]) -> list[Input]:
+    """Names that clash get their file's name in front and then, if need be, their position."""
+    for prefixes in (stems, range(len(inputs))):
+        counts = Counter(name for one in inputs for name in one.names)
+        inputs = [
+            replace(one, names=tuple(f"{prefix}.{name}" for name in one.names))
+            if any(counts[name] > 1 for name in one.names)
+            else one
+            for one, prefix in zip(inputs, prefixes, strict=True)
+        ]
+    return inputs
+
+
+def _memory(assembly: Assembly, read: Sequence[Input]) -> int:
+    """What the data set holds beyond what the reader has counted."""
+    counted = {id(part) for one in read for part in (one.source, one.ids, one.feature_names)}
+    lists = assembly.ids, *(view.feature_names for view in assembly.inputs)
+    names = sum(t.nbytes for t in lists if isinstance(t, Texts) and id(t) not in counted)
+    is_plain = not assembly.batches and all(id(v.source) in counted for v in assembly.inputs)
+    positions = 0 if is_plain else _POSITION_BYTES * sum(sum(o.source.shape[-2:]) for o in read)
+    libraries = sum(size for name, size in _LIBRARIES.items() if name in sys.modules)
+    return names + positions + libraries
+
+
+@dataclass(frozen=True)
+class _Tally(Budget):
+    """A budget that remembers what it has granted, as sizes of the whole process."""
+
+    granted: set[int] = field(default_factory=set)
+
+    def grant(self, job: str, least: int) -> int:
+        try:
+            room = super().grant(job, least)
+        except BudgetError as error:
+            raise BudgetError(f"{job}, which is only the first step,", error.needed) from None
+        self.granted.add(round_up(self.reserved + least, MIB))
+        return room
+
+    def less(self, held: int) -> Budget:
+        return replace(self, reserved=self.reserved + held)
+
+
+@contextmanager
+def opening(budget: Budget) -> Iterator[Budget]:
+    """The readers' budget. If the job is then refused, the need that it names covers them too."""
+    if budget.limit is None:
+        yield budget
+        return
+    always_free = budget.reserved + FREE
+    tally = _Tally(max(budget.limit, always_free), budget.reserved)
+    try:
+        yield tally
+    except BudgetError as error:
+        needs = [error.needed, *(size for size in tally.granted if size > always_free)]
+        raise BudgetError(error.job, max(needs)) from None
 
 
 @contextmanager

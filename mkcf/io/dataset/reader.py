@@ -11,17 +11,24 @@ from typing import Any
 import numpy as np
 
 from mkcf.errors import InputError
-from mkcf.io.dataset import kernel_check, missing_chunks, tables
-from mkcf.io.dataset.conventions import find_contents
-from mkcf.io.dataset.detect import File, open_file
-from mkcf.io.dataset.meaning import Meaning, format_shape, safe_name
-from mkcf.io.formats import anndata, plink
+from mkcf.io.dataset.conventions import find_contents, read_ids, read_table
+from mkcf.io.dataset.files import File, open_file
+from mkcf.io.dataset.meaning import (
+    Meaning,
+    can_be_read,
+    check_chunks,
+    doubt_pairs,
+    require_entries,
+    require_kernel,
+    safe_name,
+)
+from mkcf.io.formats import anndata
 from mkcf.io.formats.contents import Contents, FoundMatrix, IdList
 from mkcf.io.formats.numpy import open_memory
+from mkcf.io.formats.pairs import PLINK, read_plink
 from mkcf.io.formats.text import Text
 from mkcf.io.ids import MATCHING_BYTES, REPEATS_BYTES, Texts, locate, repeats
-from mkcf.io.sources.condensed import Condensed
-from mkcf.io.sources.dense import Dense
+from mkcf.io.sources.dense import Condensed, Dense
 from mkcf.io.sources.protocol import Input
 from mkcf.io.sources.selection import select
 from mkcf.io.sources.sparse import Sparse
@@ -29,8 +36,6 @@ from mkcf.io.sources.tree import Array, Frame, Group, Names, Transposed, as_text
 from mkcf.io.specs import Spec, redact, split, stem
 from mkcf.memory import Budget
 from mkcf.options import ReadOptions
-
-__all__ = ["Reader", "Reading", "format_shape"]
 
 _TEXT_OBJECT = 128  # bytes for a short string while it is a Python object
 # The options that only some inputs heed, and which those are.
@@ -126,11 +131,11 @@ class Reader:
     def _contents(self, file: File, path: str) -> Contents:
         options = self._options
         root = file.root
-        if path or not (isinstance(root, Text) or file.format == plink.FORMAT):
+        if path or not (isinstance(root, Text) or file.format == PLINK):
             contents = self._container(file, path)
         else:
             text = root if isinstance(root, Text) else None
-            found = plink.read_matrix(root.origin, text, options, self._stated_ids, self.remaining)
+            found = read_plink(root.origin, text, options, self._stated_ids, self.remaining)
             self._heeded |= {"encoding"} if found else {"encoding", "delimiter", "header"}
             contents = found or self._table(root, "")
         self.side_files += [contents.ids.origin] if contents.ids and contents.has_id_file else []
@@ -161,9 +166,7 @@ class Reader:
     def _table(self, source: Any, picked: str) -> Contents:
         is_block = self._columns is not None
         options = self._options
-        return tables.read_table(
-            source, picked, options, self._stated_ids, self.remaining, is_block
-        )
+        return read_table(source, picked, options, self._stated_ids, self.remaining, is_block)
 
     def _transposed(self, contents: Contents, file: File) -> Contents:
         if contents.convention:
@@ -249,9 +252,7 @@ class Reader:
         """Look for missing chunks, and return the stamps of those that are there."""
         is_square = one.source is stored and self._columns is None
         needs_diagonal = is_square and one.role == "kernel"
-        stamps, warnings = missing_chunks.check(
-            stored, needs_diagonal, one.half if is_square else None
-        )
+        stamps, warnings = check_chunks(stored, needs_diagonal, one.half if is_square else None)
         self.warnings += warnings
         self.surveyed += zip(
             stored.parts if stored.is_sparse else [stored.array], stamps, strict=True
@@ -266,12 +267,12 @@ class Reader:
         is_stated = self._options.role or matrix.role
         if one.half == "either" or (is_stated and is_condensed):
             return
-        if not kernel_check.can_be_read(one.source, self.remaining):
+        if not can_be_read(one.source, self.remaining):
             self.notes.append(f"{one.source.origin}: not checked, as one chunk exceeds the budget")
         elif is_stated:
-            self.warnings += kernel_check.doubts(one, self.remaining)
+            self.warnings += doubt_pairs(one, self.remaining)
         else:
-            kernel_check.require_kernel(one, self.remaining)
+            require_kernel(one, self.remaining)
 
     @cached_property
     def _stated_ids(self) -> IdList | None:
@@ -280,7 +281,7 @@ class Reader:
         if location is None:
             return None
         with reading(redact(location)):
-            ids = tables.read_ids(location, self._options.encoding, self._stack)
+            ids = read_ids(location, self._options.encoding, self._stack)
         self._heeded.add("encoding")
         if any(all(mark in name for name in ids.texts) for mark in "\t,"):
             self.warnings.append(
@@ -349,7 +350,7 @@ class Reader:
             self.held += vector.texts.nbytes
             return vector.texts, None
         survey = vector.survey()
-        missing_chunks.require_entries(vector, survey)
+        require_entries(vector, survey)
         stamp = survey and survey.stamp
         self.surveyed.append((vector, stamp))
         step = vector.step(2**10)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from mkcf.errors import InputError
 from mkcf.io.ids import Texts
 from mkcf.io.sources import limits
-from mkcf.io.sources.condensed import Triangle
+from mkcf.io.sources.dense import Triangle
 from mkcf.io.sources.protocol import Half
 from mkcf.io.sources.sparse import Sparse, decode
 from mkcf.io.sources.tree import Array, Group, Names, Node, Opaque, first_few

@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 
 from mkcf.errors import InputError
 from mkcf.io.sources.tree import Array, Index, extent
-from mkcf.io.store.replacement import Unreplaced
+from mkcf.io.store.atomic import Unreplaced
 from mkcf.spans import length, spans
 
 CHUNK_BYTES = 2**20

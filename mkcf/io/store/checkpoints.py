@@ -12,8 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mkcf.errors import InputError
-from mkcf.io.store.atomic import require_vacant, staging
-from mkcf.io.store.locks import locked
+from mkcf.io.store.atomic import locked, require_vacant, staging
 from mkcf.types import Arrays
 from mkcf.version import __version__
 

@@ -11,8 +11,7 @@ from mkcf.errors import InputError
 from mkcf.io.ids import escape
 from mkcf.io.store import archive
 from mkcf.io.store.archive import Archive, ArchiveWriter
-from mkcf.io.store.folders import OutputFolder
-from mkcf.io.store.replacement import Unreplaced
+from mkcf.io.store.atomic import OutputFolder, Unreplaced
 from mkcf.io.store.store import Store
 from mkcf.result import Result, dense, held_arrays
 from mkcf.spans import spans

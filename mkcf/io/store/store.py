@@ -23,8 +23,8 @@ from mkcf.io.sources.protocol import Input, Source, SparseSource
 from mkcf.io.sources.sparse import Compressed
 from mkcf.io.store import archive
 from mkcf.io.store.archive import Archive, ArchiveWriter, Manifest
+from mkcf.io.store.atomic import OutputFolder
 from mkcf.io.store.checkpoints import unfinished_command
-from mkcf.io.store.folders import OutputFolder
 from mkcf.presets import PRESETS
 from mkcf.spans import spans
 from mkcf.types import Arrays, Block, Indices, Mask

@@ -4,9 +4,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from mkcf.io.store import results
-from mkcf.io.store.folders import OutputFolder
+from mkcf.io.store.atomic import OutputFolder, Unreplaced
 from mkcf.io.store.ownership import starts_with
-from mkcf.io.store.replacement import Unreplaced
 
 TABLE = "sweep.tsv"
 

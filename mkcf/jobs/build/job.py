@@ -11,8 +11,7 @@ from functools import partial
 from pathlib import Path
 
 from mkcf.errors import InputError, UsageError
-from mkcf.io.dataset.assembler import Dataset, named_files
-from mkcf.io.dataset.loading import open_dataset
+from mkcf.io.dataset.loading import Dataset, named_files, open_dataset
 from mkcf.io.scratch import ScratchFile
 from mkcf.io.sources.protocol import Input
 from mkcf.io.specs import Spec

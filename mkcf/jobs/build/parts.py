@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from mkcf.core.neighbors.lists import Found
 from mkcf.core.parallel import Pool
-from mkcf.io.dataset.watch import Watch
+from mkcf.io.dataset.files import Watch
 from mkcf.io.store.checkpoints import Workspace, write_arrays
 from mkcf.jobs.search.base import Kind, Search, Tick
 from mkcf.jobs.search.on_disk import joined

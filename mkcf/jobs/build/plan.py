@@ -6,7 +6,7 @@ from itertools import compress
 from operator import not_
 
 from mkcf.errors import InputError
-from mkcf.io.dataset.assembler import Dataset
+from mkcf.io.dataset.loading import Dataset
 from mkcf.io.sources.protocol import Input
 from mkcf.jobs.build import write_kernels
 from mkcf.jobs.runtime import Runtime

@@ -11,8 +11,7 @@ from typing import Any
 
 from mkcf.core.parallel import Pool
 from mkcf.errors import BudgetError, MkcfError, UsageError
-from mkcf.io.dataset.assembler import Dataset, named_files
-from mkcf.io.dataset.loading import open_dataset
+from mkcf.io.dataset.loading import Dataset, named_files, open_dataset
 from mkcf.io.scratch import ScratchFile
 from mkcf.io.specs import Spec, absolute, split
 from mkcf.jobs.build.parts import write_part

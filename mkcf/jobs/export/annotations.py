@@ -9,7 +9,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from mkcf.errors import UsageError
-from mkcf.io.dataset.watch import Watch
+from mkcf.io.dataset.files import Watch
 from mkcf.io.ids import Texts
 from mkcf.io.scratch import ScratchFile, ScratchRows
 from mkcf.io.store import atomic, h5ad

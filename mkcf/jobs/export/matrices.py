@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 
 from mkcf.core.kernels import kernel_memory
 from mkcf.io.ids import escape
-from mkcf.io.store.folders import OutputFolder
+from mkcf.io.store.atomic import OutputFolder
 from mkcf.io.store.store import Store, StoredMatrices
 from mkcf.jobs.runtime import Runtime
 from mkcf.memory import MIB

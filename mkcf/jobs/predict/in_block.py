@@ -17,10 +17,9 @@ from mkcf.core.neighbors.kernel_scale import KernelScaling
 from mkcf.core.neighbors.lists import Found, Neighbors, lists_memory
 from mkcf.core.neighbors.precomputed import STRIP_ENTRIES, Scoring, scan_tile, score_dtype
 from mkcf.errors import InputError
-from mkcf.io.dataset.assembler import Assembler, Dataset
-from mkcf.io.dataset.opening import opening
+from mkcf.io.dataset.conventions import read_ids
+from mkcf.io.dataset.loading import Assembler, Dataset, opening
 from mkcf.io.dataset.reader import Reader, Reading
-from mkcf.io.dataset.tables import read_ids
 from mkcf.io.formats.edges import EdgeList
 from mkcf.io.ids import ABSENT, MATCHING_BYTES, Texts, locate, repeats
 from mkcf.io.sources.protocol import Input, Source, Triples

@@ -14,8 +14,7 @@ from mkcf.catalog import Recipe
 from mkcf.core import voting
 from mkcf.core.neighbors.lists import NONE, lists_memory
 from mkcf.errors import InputError, UsageError
-from mkcf.io.dataset.assembler import Dataset, named_files
-from mkcf.io.dataset.loading import open_blocks, open_dataset
+from mkcf.io.dataset.loading import Dataset, named_files, open_blocks, open_dataset
 from mkcf.io.dataset.views import members_of
 from mkcf.io.ids import MATCHING_BYTES
 from mkcf.io.scratch import ScratchArray, ScratchFile

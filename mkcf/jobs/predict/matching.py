@@ -8,7 +8,7 @@ import numpy as np
 
 from mkcf.catalog import Ranking
 from mkcf.errors import InputError
-from mkcf.io.dataset.assembler import Dataset
+from mkcf.io.dataset.loading import Dataset
 from mkcf.io.ids import ABSENT, locate, repeats
 from mkcf.io.sources.protocol import Input, layer_of
 from mkcf.io.sources.selection import select

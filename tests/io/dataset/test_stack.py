@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import mkcf
-from mkcf.io.dataset.stack import short_names
+from mkcf.io.dataset.combining import short_names
 from tests.io.dataset.common import assembled, table, values
 
 

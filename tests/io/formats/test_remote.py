@@ -18,7 +18,7 @@ from numpy.testing import assert_array_equal
 
 from mkcf.errors import MkcfError
 from mkcf.io.dataset.loading import open_dataset
-from mkcf.io.formats.zarr import remote
+from mkcf.io.formats import zarr_files
 from mkcf.memory import Budget
 from mkcf.options import ReadOptions
 from tests.helpers import run, write_zarr
@@ -71,7 +71,7 @@ class Handler(BaseHTTPRequestHandler):
 @pytest.fixture(autouse=True)
 def _nothing_but_loopback(monkeypatch):
     monkeypatch.setenv("no_proxy", "*")
-    monkeypatch.setattr(remote, "_PAUSES", (0, 0, 0))
+    monkeypatch.setattr(zarr_files, "_PAUSES", (0, 0, 0))
 
 
 @pytest.fixture

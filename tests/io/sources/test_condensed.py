@@ -5,8 +5,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from mkcf.io.scratch import ScratchFile
-from mkcf.io.sources.condensed import Condensed, Triangle
-from mkcf.io.sources.dense import Dense
+from mkcf.io.sources.dense import Condensed, Dense, Triangle
 from mkcf.io.sources.raw import RawArray
 
 

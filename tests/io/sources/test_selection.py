@@ -11,9 +11,8 @@ from scipy.sparse import csr_array, vstack
 import mkcf
 from mkcf.io.sources.dense import Dense
 from mkcf.io.sources.row_blocks import reading_memory, row_blocks
-from mkcf.io.sources.selection import select
+from mkcf.io.sources.selection import select, stack
 from mkcf.io.sources.sparse import Compressed
-from mkcf.io.sources.stacking import stack
 from mkcf.io.sources.tree import MemoryArray
 from tests.helpers import blobs, gaussian_kernel, write_zarr
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import mkcf
-from mkcf.io.store.folders import OutputFolder
+from mkcf.io.store.atomic import OutputFolder
 from tests.helpers import blobs, entries, labels_in
 
 NAMES = ("run.json", "table", "arrays")

@@ -1,29 +1,34 @@
-"""Opening a file in whatever format its first bytes show, and finding a path inside it."""
+"""Opening a file in whatever format its first bytes show, and noticing if it then changes."""
 
 import hashlib
+import os
 import shutil
 import sys
 import tempfile
+import threading
+import time
 import zipfile
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from mkcf.errors import InputError, UsageError, missing_extra
 from mkcf.io.binary import BinaryFile
-from mkcf.io.formats import mtx, numpy, plink, tenx
-from mkcf.io.formats.anndata_legacy import modernized
-from mkcf.io.formats.matlab import v5
+from mkcf.io.formats import matlab, mtx, numpy, tenx
+from mkcf.io.formats.anndata import modernized
+from mkcf.io.formats.pairs import PLINK, open_plink_binary
 from mkcf.io.formats.text import Text
-from mkcf.io.formats.zarr.files import Files, Folder, Zip
-from mkcf.io.formats.zarr.remote import open_url
+from mkcf.io.formats.zarr_files import Files, Folder, Zip, open_url
 from mkcf.io.sources.raw import file_stamp
 from mkcf.io.sources.sparse import decode
-from mkcf.io.sources.tree import Group, Node, Opaque, listing
-from mkcf.io.specs import is_url, redact
+from mkcf.io.sources.tree import Array, Group, Node, Opaque, listing
+from mkcf.io.specs import Spec, is_url, redact, split
 
 _HDF5 = b"\x89HDF\r\n\x1a\n"
+_REST = 20  # a glance waits this many times as long as the last look took
 
 
 @dataclass(frozen=True)
@@ -83,7 +88,7 @@ def open_file(location: str, encoding: str, stack: ExitStack) -> File:
 
 
 def _open_zarr(files: Files, path: str, origin: str) -> Node | None:
-    from mkcf.io.formats.zarr.hierarchy import open_node
+    from mkcf.io.formats.zarr import open_node
 
     return open_node(files, path, origin)
 
@@ -114,17 +119,16 @@ def _open_by_content(
     if head.startswith((b"CDF\x01", b"CDF\x02", b"CDF\x05")):
         raise InputError(f"{origin} is classic NetCDF. Convert it with: nccopy -k nc4 IN OUT")
     if _is_hdf5(file):
-        from mkcf.io.formats import hdf5
-        from mkcf.io.formats.matlab import v73
+        from mkcf.io.formats import hdf5, matlab_hdf5
 
         root = stack.enter_context(hdf5.open_file(path))
         if head.startswith(b"MATLAB"):
-            return "MATLAB v7.3", v73.Struct(root, origin)
+            return "MATLAB v7.3", matlab_hdf5.Struct(root, origin)
         return "HDF5", hdf5.Hdf5Group(root, origin)
     if head[124:128] in (b"\x00\x01IM", b"\x01\x00MI"):
-        return "MATLAB v5", v5.open_mat(file, origin)
-    if matrix := plink.open_binary(file, origin):
-        return plink.FORMAT, matrix
+        return "MATLAB v5", matlab.open_mat(file, origin)
+    if matrix := open_plink_binary(file, origin):
+        return PLINK, matrix
     text = Text(path, origin, encoding)
     if next(text.lines(), "").lower().startswith(mtx.BANNER):
         return "Matrix Market", tenx.with_barcodes(mtx.open_mtx(text), text)
@@ -150,3 +154,73 @@ def _open_zip(path: str, origin: str, stack: ExitStack) -> tuple[str, Node]:
             "Unzip it or, if it is a spreadsheet, save it as CSV."
         )
     return "zipped Zarr", root
+
+
+class Watch:
+    """Keeps the sizes and times of files and chunks, to compare with later ones.
+
+    Make it before the files are opened.
+    """
+
+    def __init__(self, *specs: Spec | None) -> None:
+        self._stamps: list[tuple[str, Callable[[], Any], Any]] = []
+        self._next_look = 0.0
+        self._lock = threading.Lock()
+        for spec in specs:
+            self._add_file(spec)
+
+    def _add_file(self, spec: Spec | None) -> None:
+        """Anything but a plain file is passed over."""
+        if isinstance(spec, str | os.PathLike):
+            location = split(os.fspath(spec))[0]
+            if not is_url(location) and location != "-" and Path(location).is_file():
+                probe = partial(_file_stamp, Path(location).absolute())
+                self._stamps.append((location, probe, probe()))
+
+    def add_found(self, files: Iterable[str | None], arrays: Iterable[tuple[Array, Any]]) -> None:
+        """What an input led to: files beside it, and arrays with the stamps of their chunks."""
+        for file in files:
+            self._add_file(file)
+        for array, stamp in arrays:
+            if stamp is not None:
+                self._stamps.append((array.origin, partial(_survey_stamp, array), stamp))
+
+    def require_unchanged(self) -> None:
+        with self._lock:
+            started = time.monotonic()
+            for origin, probe, stamp in self._stamps:
+                try:
+                    is_same = probe() == stamp
+                except (FileNotFoundError, InputError):
+                    is_same = False
+                if not is_same:
+                    raise InputError(
+                        f"{origin} changed while mkcf was reading it, so nothing was kept. "
+                        "Run the command again when it is no longer being written."
+                    )
+            self._next_look = (now := time.monotonic()) + _REST * (now - started)
+
+    def glance(self) -> None:
+        """`require_unchanged`, but rarely where that is slow, as for a store of many chunks."""
+        if time.monotonic() >= self._next_look:
+            self.require_unchanged()
+
+    @contextmanager
+    def unchanged(self) -> Iterator[None]:
+        """Check at the end, and on any error, as a file that is being rewritten looks damaged."""
+        try:
+            yield
+        except Exception:
+            self.require_unchanged()
+            raise
+        self.require_unchanged()
+
+
+def _file_stamp(path: Path) -> tuple[int, int, int]:
+    status = path.stat()
+    return status.st_ino, status.st_size, status.st_mtime_ns
+
+
+def _survey_stamp(array: Array) -> Any:
+    survey = array.survey()
+    return survey and survey.stamp

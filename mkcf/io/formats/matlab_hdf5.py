@@ -8,7 +8,7 @@ import h5py
 import numpy as np
 
 from mkcf.io.formats.hdf5 import Hdf5Array, Hdf5Group
-from mkcf.io.formats.matlab.cells import cell_array, characters
+from mkcf.io.formats.matlab import cell_array, characters
 from mkcf.io.sources.sparse import Compressed
 from mkcf.io.sources.tree import Node, Opaque, Transposed, as_text
 

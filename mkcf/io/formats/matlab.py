@@ -1,11 +1,12 @@
-"""MATLAB v5 to v7. scipy.io.loadmat would hold a whole variable; this finds where its bytes are.
+"""MATLAB v5 to v7, and the cell arrays and text that v7.3 shares with them.
 
-A file is a run of elements, each a type, a length and a body. A variable is a matrix element,
-perhaps deflated, whose body is elements again: flags, dimensions, name, then the content.
+scipy.io.loadmat would hold a whole variable; this finds where its bytes are. A file is a run of
+elements, each a type, a length and a body. A variable is a matrix element, perhaps deflated, whose
+body is elements again: flags, dimensions, name, then the content.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, islice
@@ -15,11 +16,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mkcf.io.binary import BinaryFile
-from mkcf.io.formats.matlab.cells import Variables, cell_array, characters
 from mkcf.io.sources import limits
 from mkcf.io.sources.raw import RawArray, Unpacked, inflate
 from mkcf.io.sources.sparse import Compressed
-from mkcf.io.sources.tree import MemoryArray, Node, Opaque, Shape, Transposed, inside
+from mkcf.io.sources.tree import (
+    Array,
+    Members,
+    MemoryArray,
+    Node,
+    Opaque,
+    Shape,
+    Strings,
+    Transposed,
+    inside,
+)
 
 _TYPES = {1: "i1", 2: "u1", 3: "i2", 4: "u2", 5: "i4", 6: "u4", 7: "f4", 9: "f8", 12: "i8"}
 _TYPES |= {13: "u8", 16: "u1", 17: "u2", 18: "u4"}
@@ -27,6 +37,51 @@ _DEFLATED, _UTF8 = 15, 16
 _CELL, _STRUCT, _CHAR, _SPARSE, _OBJECT = 1, 2, 4, 5, 17
 _NUMERIC = dict(enumerate(["f8", "f4", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8"], 6))
 _COMPLEX, _LOGICAL = 0x800, 0x200
+
+
+class Variables(Members):
+    is_matlab = True
+
+
+def characters(codes: Array) -> Node:
+    """A char matrix: one string for each row, padded with spaces."""
+    if len(codes.shape) != 2:
+        return Opaque(codes.origin, "text with more than two axes")
+    rows, width = codes.shape
+    limits.check(codes.origin, "characters in a string", width, limits.LINE)
+    encoding = {1: "utf-8", 2: "utf-16-le", 4: "utf-32-le"}[codes.dtype.itemsize]
+
+    def text(row: int) -> str:
+        line = codes.read((slice(row, row + 1), slice(0, width)))
+        decoded = line.astype(codes.dtype.newbyteorder("<")).tobytes().decode(encoding)
+        return decoded.rstrip(" ") if rows > 1 else decoded
+
+    return Strings(codes.origin, rows, text)
+
+
+def cell_array(origin: str, count: int, cell: Callable[[int, str], Node]) -> Node:
+    """A vector of text if the cells hold only text, and otherwise a group with members 0, 1, ..."""
+
+    def text(number: int) -> str:
+        content = cell(number, origin)
+        return content.text(0) if isinstance(content, Strings) and content.size else ""
+
+    # A cell array too long to be a group can only be text, so its first cells settle it.
+    judged = (cell(i, origin) for i in range(count if count <= limits.LAYERS else 16))
+    filled = (content for content in judged if not _is_empty(content))
+    if isinstance(next(filled, None), Strings) and all(isinstance(c, Strings) for c in filled):
+        return Strings(origin, count, text)
+    if count > limits.LAYERS:
+        return Opaque(origin, f"a cell array of more than {limits.LAYERS} cells")
+    return Variables(
+        origin, {str(i): partial(cell, i, inside(origin, str(i))) for i in range(count)}
+    )
+
+
+def _is_empty(content: Node) -> bool:
+    if isinstance(content, Array):
+        return not content.size
+    return isinstance(content, Opaque) and content.kind == "empty"
 
 
 @dataclass(frozen=True)

@@ -1,1 +1,0 @@
-"""MATLAB's two file formats."""

@@ -1,1 +1,0 @@
-"""Zarr, on disk and at a URL."""
