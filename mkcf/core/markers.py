@@ -13,7 +13,6 @@ from scipy.sparse import csr_array
 from mkcf.core.jit import compiled
 from mkcf.types import Block, Floats, Indices, Labels, Positions
 
-DEPTH = 10_000  # each sample's counts are scaled to this total
 VARIANCE_FLOOR = 0.01  # of the overall variance; it keeps a perfect separation finite
 CLEAR = 0.5  # the score that Cohen calls a medium effect
 NEGLIGIBLE = 1e-4  # scores below this come from rounding

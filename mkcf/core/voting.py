@@ -12,6 +12,14 @@ from mkcf.core.neighbors.lists import NONE, Neighbors
 from mkcf.types import Floats, Indices, Labels, Mask, Reals
 
 NO_CLUSTER = -1
+NEW_ROWS = 1024  # searched at once, so that their lists stay small
+
+
+class Nearest(NamedTuple):
+    """The old samples that are nearest to some new ones."""
+
+    lists: Neighbors
+    unseen: Floats | float = 0.0  # squared distance from the neighbours that the scores leave out
 
 
 class Reach(NamedTuple):

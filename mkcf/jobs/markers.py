@@ -8,8 +8,9 @@ import numpy as np
 
 from mkcf.core import markers as core
 from mkcf.core.features.scaling import (
+    DEPTH,
+    LOG_COUNTS,
     WIDE,
-    Scaling,
     are_counts,
     are_whole_amounts,
     is_mostly_absent,
@@ -30,7 +31,6 @@ from mkcf.types import Labels, Positions
 ROW_BYTES = 600  # of one marker, as Python objects and in the table's columns
 # Bytes for each entry of a block, while it is converted, normalised and summed.
 DENSE_BYTES, SPARSE_BYTES = 32, 64
-LOG_COUNTS = Scaling("counts", {"library": np.array([float(core.DEPTH)])})
 
 
 class Marker(NamedTuple):
@@ -124,7 +124,7 @@ def markers(
     for view in kept_views(store):
         scan = ViewScan(store, view, labels, reporter)
         rows += [(m.cluster, scan.name, *m[2:]) for m in scan.markers(fitted.clusters, top, room)]
-        units = f"log(1 + counts per {core.DEPTH:,})" if scan.is_counts else "the values as given"
+        units = f"log(1 + counts per {DEPTH:,})" if scan.is_counts else "the values as given"
         reporter.note(f"{scan.name}: compared {scan.features} features, in {units}")
     rows.sort(key=lambda row: row[0])
     table = {name: [row[place] for row in rows] for place, name in enumerate(COLUMNS)}

@@ -1,36 +1,139 @@
-"""Fitting a view's embedding to its features, and reading one back from a store."""
+"""Fitting a view's embedding to its features, and reading one back from a store.
+
+One pass surveys the columns and keeps a random sample of the rows on disk. The scale, the
+principal axes and the correction of batches are all fitted to that sample, so that nothing here
+grows with the number of rows.
+"""
 
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import compress
 
 import numpy as np
 from scipy.sparse import csr_array
 
-from mkcf.core.features.batches import Centering, beside_batches, centering_memory
-from mkcf.core.features.embedding import Embedding, as_dense
-from mkcf.core.features.pca import damping, pca_memory, principal_axes
-from mkcf.core.features.scaling import WIDE, AnyScale, Choice, Statistics, fit_scaling
+from mkcf.core.features import batches
+from mkcf.core.features.embedding import (
+    Donors,
+    Embedding,
+    as_dense,
+    damping,
+    pca_memory,
+    principal_axes,
+    rows_with_gaps,
+)
+from mkcf.core.features.scaling import (
+    COLUMN_BYTES,
+    WIDE,
+    Choice,
+    Statistics,
+    Tally,
+    choose_scale,
+    fit_scaling,
+    is_embedding,
+)
 from mkcf.core.parallel import Pool
 from mkcf.errors import InputError
 from mkcf.io.ids import Groups
 from mkcf.io.scratch import ScratchFile, ScratchRows
 from mkcf.io.sources.protocol import Input, Source
-from mkcf.io.sources.row_blocks import DENSE_ENTRIES, SPARSE_ENTRIES
-from mkcf.io.store.store import Store
-from mkcf.jobs.survey import Survey
+from mkcf.io.sources.row_blocks import DENSE_ENTRIES, SPARSE_ENTRIES, reading_memory, row_blocks
+from mkcf.io.store.store import Store, StoreWriter
+from mkcf.jobs.runtime import Runtime
+from mkcf.memory import release_freed_memory
 from mkcf.options import BuildOptions
 from mkcf.presets import PRESETS
+from mkcf.progress import Reporter, abridged
 from mkcf.spans import spans
-from mkcf.types import Block, Floats, Indices, Labels, Singles
+from mkcf.types import Block, Floats, Indices, Labels, Mask, Singles
 
+SAMPLE_ROWS = 10_000
+FEW_ROWS = 2000  # of the sample, by which the scale is chosen
+DONOR_ROWS, DONOR_ENTRIES = 1000, 2**20
+EXTREME = 1e9  # times the usual magnitude of a row: no measurement, but a code such as 9.97e36
+USUAL_POINT = 2.0**-40  # the smallest that an ordinary row may become, so that its square is exact
 SPARSE_DENSITY = 0.05  # up to which an inverted index is faster than BLAS
 SPARSE_PCA_DENSITY = 0.15  # up to which sparse products find the principal axes faster
 COMPONENTS, COUNT_COMPONENTS = 50, 30
 PCA_COLUMNS = 8192  # the most that the axes cover: those that vary most
 # The mean cosine of two rows of counts, from which they are taken for cells and not for texts.
 SHARED_PROFILE = 0.2
-USUAL_POINT = 2.0**-40  # the smallest that an ordinary row may become, so that its square is exact
+SMALL_BATCH = 20
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What the first pass learns. Extreme rows have no part in the statistics or in `few_rows`."""
+
+    statistics: Statistics
+    sample: ScratchRows  # as the source has them
+    sampled: Indices  # which rows those are
+    magnitudes: Floats  # the largest in each of those rows
+    largest_magnitude: float  # in any row
+
+    @property
+    def usual_magnitude(self) -> float:
+        nonzero = self.magnitudes[self.magnitudes > 0]
+        return float(np.median(nonzero)) if len(nonzero) else self.largest_magnitude or 1.0
+
+    def few_rows(self) -> Floats:
+        """Random rows of the sample, few enough to hold dense."""
+        count = max(1, min(SPARSE_ENTRIES // self.sample.shape[1], FEW_ROWS))
+        usual = np.flatnonzero(self.magnitudes <= EXTREME * self.usual_magnitude)
+        chosen = np.sort(np.random.default_rng(0).permutation(usual)[:count])
+        return as_dense(self.sample.take(chosen.astype(np.int32))).astype(np.float64, copy=False)
+
+
+@dataclass(frozen=True)
+class Workshop:
+    """The threads and the scratch file with which principal axes are found."""
+
+    pool: Pool
+    threads: int
+    scratch: ScratchFile
+
+
+def fit_view(
+    view: Input, options: BuildOptions, runtime: Runtime, room: int, writer: StoreWriter | None
+) -> Embedding:
+    """Fit the view's embedding. The writer gets that, and a copy of the features as they pass."""
+    source, reporter = view.source, runtime.reporter
+    spare = max(0, room - fitting_memory(view))
+    threads = min(runtime.pool.threads, 1 + spare // (2 * block_memory(source)))
+    next_block = block_memory(source) if threads > 1 else 0
+    reading = reading_memory(source) + spare - next_block
+    donors = _donors_if_needed(view, reading, reporter)
+
+    def read() -> Iterator[Block]:
+        blocks = row_blocks(source, reading)
+        blocks = map(donors.fill, blocks) if donors else blocks
+        return runtime.pool.prefetch(blocks) if next_block else blocks
+
+    with (
+        ScratchFile(writer.path if writer else None) as scratch,
+        reporter.stage(f"Reading {source.origin}"),
+    ):
+        blocks = writer.copy_features(source, read()) if writer and options.features else read()
+        survey = _survey(view, blocks, scratch)
+        if survey.largest_magnitude > EXTREME * survey.usual_magnitude:
+            survey = _without_extreme_rows(survey, source, read(), reporter)
+        release_freed_memory()
+        rows = survey.few_rows()
+        choice = choose_scale(survey.statistics, rows, options)
+        about = {"embedding": is_embedding(survey.statistics, rows)}
+        embedding = _scaled(source, survey, rows, choice, options)
+        del rows
+        workshop = Workshop(runtime.pool, threads, scratch)
+        embedding = _placed(embedding, view, survey, options, workshop)
+        if view.batches and has_batches(view):
+            embedding = _corrected(embedding, source, view.batches, survey, reporter)
+    reason = f"{choice.reason}, so " if choice.reason else ""
+    reporter.note(f"{source.origin}: {reason}{embedding}")
+    if writer:
+        settings, arrays = embedding.saved()
+        writer.add_view(view, settings | about, arrays)
+    return replace(embedding, donors=donors)
 
 
 def load_embedding(store: Store, view: int) -> Embedding:
@@ -40,153 +143,226 @@ def load_embedding(store: Store, view: int) -> Embedding:
 
 def load_view(store: Store, view: int) -> Input:
     """A view's stored features, with the batches of their rows."""
-    name, batches = store.views[view].name, store.batches()
-    if batches and (members := store.members(name)) is not None:
-        batches = Groups(batches.codes[members], batches.names)
-    return Input((name,), "features", store.features(view), batches=batches)
+    name, groups = store.views[view].name, store.batches()
+    members = store.members(name)
+    if groups and members is not None:
+        groups = Groups(groups.codes[members], groups.names)
+    return Input((name,), "features", store.features(view), batches=groups)
 
 
 def has_batches(view: Input) -> bool:
     return view.batches is not None and len(view.batches.names) > 1
 
 
-def batches_memory(view: Input) -> int:
-    """Bytes for the means of the batches. A view that would be searched sparse is narrowed."""
+def pieces(
+    blocks: Iterable[Block], embedding: Embedding, groups: Groups | None, most_rows: int = 2**31
+) -> Iterator[tuple[Block, Labels | None]]:
+    """A view's rows with their batches, cut so that their points take no more room than a block."""
+    step, top = max(1, DENSE_ENTRIES // 2 // embedding.dimensions), 0
+    for block in blocks:
+        will_swell = isinstance(block, csr_array) and not embedding.sparse
+        for span in spans(block.shape[0], min(step, most_rows) if will_swell else most_rows):
+            piece = block if span == slice(0, block.shape[0]) else block[span]
+            yield piece, groups.codes[top : top + piece.shape[0]] if groups else None
+            top += piece.shape[0]
+
+
+# The survey
+
+
+def _survey(view: Input, blocks: Iterable[Block], scratch: ScratchFile) -> Survey:
     source = view.source
-    dimensions = min(source.shape[-1], PCA_COLUMNS) if stays_sparse(source) else source.shape[-1]
-    return centering_memory(len(view.batches.names), dimensions + 1) if view.batches else 0
-
-
-def stays_sparse(source: Source) -> bool:
-    """Whether it is known, before any reading, that wide dense points will not be needed."""
-    return source.is_sparse and source.stored <= SPARSE_DENSITY * math.prod(source.shape)
-
-
-def block_memory(source: Source) -> int:
-    """Bytes that one thread needs to embed a block."""
     samples, features = source.shape[-2:]
-    entries = max(features, min(samples * features, DENSE_ENTRIES))
-    if source.is_sparse:
-        # Its entries are copied with their indices, or one row at least is made dense.
-        entries = max(min(features, DENSE_ENTRIES), 3 * min(source.stored, SPARSE_ENTRIES))
-    fitted_columns = 16 * features
-    return entries * (10 + source.dtype.itemsize) + fitted_columns
+    if view.batches:
+        count = max(SAMPLE_ROWS, batches.ROWS_PER_BATCH * len(view.batches.names))
+        sampled = draw_evenly(view.batches.codes, count)
+    else:
+        sampled = _draw(samples, SAMPLE_ROWS)
+    entries = source.stored if source.is_sparse else None
+    tally, kept, largest, top = Tally.empty(features), [], 0.0, 0
+    for block in blocks:
+        if not top:
+            sample = ScratchRows(scratch, (len(sampled), features), block.dtype, entries)
+        magnitudes = tally.add(block)
+        largest = max(largest, float(magnitudes.max()))
+        if largest > 1e150:
+            raise InputError(
+                f"{source.origin} has values too large to square, as in row "
+                f"{top + magnitudes.argmax()} (counted from 0). Rescale them."
+            )
+        chosen = within(sampled, top, block)
+        sample.append(block if len(chosen) == block.shape[0] else block[chosen])
+        kept.append(magnitudes[chosen])
+        top += block.shape[0]
+    return Survey(tally.finish(samples), sample, sampled, np.concatenate(kept), largest)
 
 
-def embedding_memory(source: Source) -> int:
-    """Bytes that `fit_embedding` needs on one thread, beside the survey."""
-    features = source.shape[-1]
-    sorted_ranges = 34 * features
-    axes = pca_memory(min(features, PCA_COLUMNS), COMPONENTS) if features > COMPONENTS else 0
-    return max(sorted_ranges, axes) + block_memory(source)
+def _without_extreme_rows(
+    survey: Survey, source: Source, blocks: Iterable[Block], reporter: Reporter
+) -> Survey:
+    """The survey with its statistics taken again, from a second pass."""
+    samples, features = source.shape[-2:]
+    tally, extreme, first, top = Tally.empty(features), 0, samples, 0
+    for block in blocks:
+        is_beyond = abs(block.astype(np.float64)) > EXTREME * survey.usual_magnitude
+        is_extreme = is_beyond.sum(axis=1) > 0
+        tally.add(block[np.flatnonzero(~is_extreme)])
+        if is_extreme.any():
+            extreme += int(is_extreme.sum())
+            first = min(first, top + int(is_extreme.argmax()))
+        top += block.shape[0]
+    reporter.warn(
+        f"{source.origin}: {extreme:,} of {samples:,} rows, first row {first} (counted from 0), "
+        f"have values up to {survey.largest_magnitude:.3g} where {survey.usual_magnitude:.3g} is "
+        "usual. They have no say in the scaling. If such values mark missing data, fill them in "
+        "or remove them."
+    )
+    return replace(survey, statistics=tally.finish(samples - extreme))
 
 
-@dataclass(frozen=True)
-class Fitting:
-    """The threads and the scratch file that fitting an embedding may use."""
-
-    pool: Pool
-    threads: int
-    scratch: ScratchFile
+def _draw(samples: int, count: int) -> Indices:
+    """Random row numbers, rising."""
+    drawn = np.random.default_rng(0).choice(samples, min(samples, count), replace=False)
+    return np.sort(drawn).astype(np.int32)
 
 
-def fit_embedding(
-    view: Input, survey: Survey, choice: Choice, options: BuildOptions, fitting: Fitting
+def draw_evenly(codes: Labels, count: int) -> Indices:
+    """About `count` random rows, rising. Each batch gives as many as the others, or all it has."""
+    sizes = np.bincount(codes)
+    rising = np.sort(sizes)
+    # The small batches give all their rows, and the others share what is then still wanted.
+    quota = np.max((count - np.cumsum(rising) + rising) / np.arange(len(sizes), 0, -1))
+    rng, chances = np.random.default_rng(0), quota / np.maximum(sizes, 1)
+    drawn = [
+        span.start + np.flatnonzero(rng.random(len(codes[span])) < chances[codes[span]])
+        for span in spans(len(codes), 2**16)
+    ]
+    return np.concatenate(drawn).astype(np.int32)
+
+
+def within(rows: Indices, top: int, block: Block) -> Indices:
+    """Which rows of a block that begins at row `top` are among the rising `rows`."""
+    first, last = np.searchsorted(rows, [top, top + block.shape[0]])
+    return rows[first:last] - np.int32(top)
+
+
+def draw_donors(source: Source, memory: int) -> tuple[Donors, int]:
+    """From one pass, which also counts the rows that lack a value."""
+    samples, features = source.shape[-2:]
+    drawn = _draw(samples, max(1, min(DONOR_ROWS, DONOR_ENTRIES // features)))
+    rows, incomplete, top = [], 0, 0
+    for block in row_blocks(source, memory):
+        rows.append(as_dense(block[within(drawn, top, block)]))
+        incomplete += int(rows_with_gaps(block).sum())
+        top += block.shape[0]
+    return Donors(np.concatenate(rows, dtype=np.float64)), incomplete
+
+
+def may_have_gaps(view: Input) -> bool:
+    return view.skips_missing and view.source.dtype.kind == "f"
+
+
+def _donors_if_needed(view: Input, memory: int, reporter: Reporter) -> Donors | None:
+    if not may_have_gaps(view):
+        return None
+    donors, incomplete = draw_donors(view.source, memory)
+    if not incomplete:
+        return None
+    reporter.note(
+        f"{view.source.origin}: {incomplete:,} rows lack some values. Each takes them from the row "
+        "that is nearest in the values that it has, and is stored so."
+    )
+    return donors
+
+
+# The scale and the principal axes
+
+
+def _scaled(
+    source: Source, survey: Survey, rows: Floats, choice: Choice, options: BuildOptions
 ) -> Embedding:
-    """Choose and fit the scaling and the principal components, by the rules in docs/defaults.md."""
-    source, preset, statistics = view.source, PRESETS[options.preset], survey.statistics
-    scale, metric, _ = choice
-    if scale == "counts" and statistics.low.min() < 0:
+    """An embedding that only scales."""
+    statistics = survey.statistics
+    if choice.scale == "counts" and statistics.low.min() < 0:
         raise InputError(
             f"{source.origin} has negative values, so they are not counts. Use another --scale."
         )
-    scaling = fit_scaling(scale, statistics, survey.few_rows(), source.is_sparse)
-    # A shift leaves Euclidean distances as they are, but not angles.
-    shifted = "shift" in scaling.arrays and (metric == "cosine" or preset.published_kernels)
-    sparse = statistics.density <= SPARSE_DENSITY and not shifted
-    unit = _unit(survey, scale) if metric == "euclidean" and scale in ("none", "sqrt") else 1.0
-    embedding = Embedding(scaling, metric, source.shape[-1], sparse, unit)
-    unasked = not (preset.scaling or options.scale or options.metric)
-    if unasked and (reduced := _reduced_if_suited(embedding, survey, fitting)):
-        return reduced
-    if sparse and not has_batches(view):
+    scaling = fit_scaling(choice.scale, statistics, rows, source.is_sparse)
+    # A shift leaves Euclidean distances as they are, but not angles or dot products.
+    needs_origin = choice.metric == "cosine" or PRESETS[options.preset].published_kernels
+    is_shifted = "shift" in scaling.arrays and needs_origin
+    sparse = statistics.density <= SPARSE_DENSITY and not is_shifted
+    unit = 1.0
+    if choice.metric == "euclidean" and choice.scale in ("none", "sqrt"):
+        # A power of two above the largest value, unless that would make the usual rows underflow.
+        largest = min(survey.largest_magnitude, survey.usual_magnitude / USUAL_POINT)
+        unit = 2.0 ** math.frexp(math.sqrt(largest) if choice.scale == "sqrt" else largest)[1]
+    return Embedding(scaling, choice.metric, source.shape[-1], sparse, unit)
+
+
+def _placed(
+    embedding: Embedding, view: Input, survey: Survey, options: BuildOptions, workshop: Workshop
+) -> Embedding:
+    """The embedding with principal axes where they suit, and otherwise with a centre if dense."""
+    preset = PRESETS[options.preset]
+    if not (preset.scaling or options.scale or options.metric):
+        reduced = _reduced_if_suited(embedding, survey, workshop)
+        if reduced:
+            return reduced
+    if embedding.sparse and not has_batches(view):
         return embedding
-    # Centring would fill the zeros in, so sparse rows with batches are narrowed or made dense.
-    if sparse and embedding.unit_rows and embedding.features >= WIDE:
-        narrowed = _narrowed(embedding, survey, spherical=True)
-        return _with_axes(narrowed, *_scaled_sample(narrowed, survey, fitting), COMPONENTS, fitting)
-    if sparse and embedding.features > PCA_COLUMNS:
+    # A correction would fill the zeros in, so sparse rows with batches are narrowed or made dense.
+    if embedding.sparse and embedding.unit_rows and embedding.features >= WIDE:
+        embedding = replace(embedding, columns=_varying_columns(survey.statistics), spherical=True)
+        rows, center = _scaled_sample(embedding, survey, workshop)
+        return _with_axes(embedding, rows, center, COMPONENTS, workshop)
+    if embedding.sparse and embedding.features > PCA_COLUMNS:
         raise InputError(
-            f"{source.origin} is too wide and sparse for --batch under the Euclidean metric. "
+            f"{view.source.origin} is too wide and sparse for --batch under the Euclidean metric. "
             "Add --metric cosine, or leave --batch out."
         )
     embedding = replace(embedding, sparse=False)
+    if preset.published_kernels and has_batches(view):
+        return embedding  # its search by dot products needs a correction about the true origin
     # Any point among the data takes an offset away, and one of their own values rounds nothing.
-    head = embedding.scale(as_dense(survey.head))[0]
+    head = embedding.scale(survey.few_rows()[:15])[0]
     return replace(embedding, center=np.sort(head, axis=0)[len(head) // 2])
 
 
-def fit_centering(
-    embedding: Embedding, blocks: Iterable[Block], batches: Groups, pool: Pool, threads: int
-) -> Centering:
-    """The means of the batches, from one pass over all the rows."""
-
-    def embed(rows: tuple[Block, Labels | None]) -> tuple[Singles, Labels]:
-        points, codes = np.asarray(embedding.embed(rows[0])), np.asarray(rows[1])
-        directed = points[:, -1] == 0 if embedding.unit_rows else slice(None)  # not zero rows
-        return points[directed], codes[directed]
-
-    pieces = beside_batches(small_once_embedded(blocks, embedding), batches.codes)
-    return Centering.fit(pool.map(embed, pieces, threads), len(batches.names), embedding.dimensions)
-
-
-def small_once_embedded(blocks: Iterable[Block], embedding: Embedding) -> Iterator[Block]:
-    """Cut down the sparse blocks whose dense points would be much larger."""
-    step = max(1, DENSE_ENTRIES // 2 // embedding.dimensions)
-    for block in blocks:
-        if embedding.sparse or not isinstance(block, csr_array) or block.shape[0] <= step:
-            yield block
-        else:
-            yield from (block[span] for span in spans(block.shape[0], step))
-
-
-def _unit(survey: Survey, scale: AnyScale) -> float:
-    """A power of two above the largest value, unless that would make the usual rows underflow."""
-    largest = min(survey.largest_magnitude, survey.usual_magnitude / USUAL_POINT)
-    return 2.0 ** math.frexp(math.sqrt(largest) if scale == "sqrt" else largest)[1]
-
-
-def _reduced_if_suited(embedding: Embedding, survey: Survey, fitting: Fitting) -> Embedding | None:
+def _reduced_if_suited(
+    embedding: Embedding, survey: Survey, workshop: Workshop
+) -> Embedding | None:
     """Principal components suit wide dense rows and the counts of cells, but not those of words."""
-    counts = embedding.scaling.scale == "sqrt"
-    if embedding.metric != "cosine" or embedding.features < WIDE or embedding.sparse > counts:
+    scale = embedding.scaling.scale
+    is_counts = scale in ("sqrt", "log_counts")
+    is_suited = scale == "log_counts" or (
+        embedding.metric == "cosine" and embedding.features >= WIDE
+    )
+    if not is_suited or (embedding.sparse and not is_counts):
         return None
-    embedding = _narrowed(embedding, survey, spherical=counts)
-    variances, columns = survey.statistics.squared_deviations, embedding.columns
+    variances, columns = survey.statistics.squared_deviations, _varying_columns(survey.statistics)
     if columns is not None and variances[columns].sum() < variances.sum() / 2:
         return None
-    rows, center = _scaled_sample(embedding, survey, fitting)
-    if counts and center @ center < SHARED_PROFILE * survey.nonzero_share**2:
+    # Among shallow counts, a row's distance from the centre mostly tells its depth.
+    embedding = replace(embedding, columns=columns, spherical=scale == "sqrt")
+    rows, center = _scaled_sample(embedding, survey, workshop)
+    nonzero_share = np.mean(survey.magnitudes > 0)
+    if scale == "sqrt" and center @ center < SHARED_PROFILE * nonzero_share**2:
         return None
-    if counts:
-        return _with_axes(embedding, rows, center, COUNT_COMPONENTS, fitting)
-    embedding = _with_axes(embedding, rows, center, COMPONENTS, fitting)
+    if is_counts:
+        return _with_axes(embedding, rows, center, COUNT_COMPONENTS, workshop)
+    embedding = _with_axes(embedding, rows, center, COMPONENTS, workshop)
     assert embedding.axes is not None
     return replace(embedding, damping=damping(rows.blocks(DENSE_ENTRIES), center, embedding.axes))
 
 
-def _narrowed(embedding: Embedding, survey: Survey, spherical: bool) -> Embedding:
-    columns = _varying_columns(survey.statistics)
-    return replace(embedding, sparse=False, columns=columns, spherical=spherical)
-
-
 def _with_axes(
-    embedding: Embedding, rows: ScratchRows, center: Floats, count: int, fitting: Fitting
+    embedding: Embedding, rows: ScratchRows, center: Floats, count: int, workshop: Workshop
 ) -> Embedding:
     axes = principal_axes(
-        lambda: rows.blocks(DENSE_ENTRIES), center, count, fitting.pool, fitting.threads
+        lambda: rows.blocks(DENSE_ENTRIES), center, count, workshop.pool, workshop.threads
     )
-    return replace(embedding, center=center, axes=axes)
+    return replace(embedding, sparse=False, center=center, axes=axes)
 
 
 def _varying_columns(statistics: Statistics) -> Indices | None:
@@ -200,21 +376,111 @@ def _varying_columns(statistics: Statistics) -> Indices | None:
 
 
 def _scaled_sample(
-    embedding: Embedding, survey: Survey, fitting: Fitting
+    embedding: Embedding, survey: Survey, workshop: Workshop
 ) -> tuple[ScratchRows, Floats]:
     """The survey's sample as the axes will see it, and its mean."""
+    sample = survey.sample
     features = embedding.features if embedding.columns is None else len(embedding.columns)
     sparse = survey.statistics.density <= SPARSE_PCA_DENSITY
-    entries = survey.sample.entries if sparse else None
-    rows = ScratchRows(fitting.scratch, (len(survey.sample), features), np.float32, entries)
+    entries = sample.entries if sparse else None
+    rows = ScratchRows(workshop.scratch, (len(sample), features), np.float32, entries)
 
-    def scale(block: Block) -> Block:
-        scaled = embedding.select(embedding.scale(csr_array(block) if sparse else block)[0])
+    def scale(span: slice) -> Block:
+        block = csr_array(sample[span]) if sparse else sample[span]
+        scaled = embedding.select(embedding.scale(block)[0])
         return scaled if sparse else as_dense(scaled)
 
-    for scaled in fitting.pool.map(scale, survey.sample_blocks(dense=not sparse), fitting.threads):
+    dense_spans = spans(len(sample), max(1, SPARSE_ENTRIES // embedding.features))
+    cuts = sample.spans(SPARSE_ENTRIES) if sparse else dense_spans
+    for scaled in workshop.pool.map(scale, cuts, workshop.threads):
         rows.append(scaled)
     total = np.zeros(features)
     for block in rows.blocks(SPARSE_ENTRIES):
         total += block.astype(np.float64).sum(axis=0)
     return rows, total / len(rows)
+
+
+# Batches
+
+
+def _corrected(
+    embedding: Embedding, source: Source, groups: Groups, survey: Survey, reporter: Reporter
+) -> Embedding:
+    """The embedding with a correction for `--batch`, fitted to the sample."""
+    codes, count = groups.codes[survey.sampled], len(groups.names)
+    chosen = draw_evenly(codes, batches.fitting_rows(count, embedding.dimensions))
+    blocks = pieces(survey.sample.gather(chosen, SPARSE_ENTRIES), embedding, None)
+    points: Singles = np.concatenate([embedding.embed(block) for block, _ in blocks])
+    codes = embedding.without_zero_rows(points, codes[chosen])
+    correction, is_alone = batches.fit_correction(points, codes, count)
+    warn_of_batches(source, groups, np.ones(count, bool), is_alone, reporter)
+    return replace(embedding, correction=correction)
+
+
+def warn_of_batches(
+    source: Source, groups: Groups, is_fitted: Mask, is_alone: Mask, reporter: Reporter
+) -> None:
+    """Name the fitted batches that are too small to be corrected well, or were not corrected."""
+    sizes = np.bincount(groups.codes, minlength=len(groups.names)) * is_fitted
+    small = np.count_nonzero((sizes > 0) & (sizes < SMALL_BATCH))
+    if small:
+        reporter.warn(
+            f"{source.origin}: {small:,} of the batches have fewer than {SMALL_BATCH} samples, "
+            "too few to tell a batch's own difference from that of its samples."
+        )
+    alone = [f"{name:.40}" for name in compress(groups.names, is_alone & (sizes > 0))]
+    if alone:
+        reporter.warn(
+            f"{source.origin}: these batches show no group in common with another, so they stay "
+            f"as they are: {abridged(alone)}."
+        )
+
+
+# Memory
+
+
+def block_memory(source: Source) -> int:
+    """Bytes that one thread needs to embed a block."""
+    samples, features = source.shape[-2:]
+    entries = max(features, min(samples * features, DENSE_ENTRIES))
+    if source.is_sparse:
+        # Its entries are copied with their indices, or one row at least is made dense.
+        entries = max(min(features, DENSE_ENTRIES), 3 * min(source.stored, SPARSE_ENTRIES))
+    fitted_columns = 16 * features
+    return entries * (10 + source.dtype.itemsize) + fitted_columns
+
+
+def held_memory(view: Input) -> int:
+    """Bytes of the correction and of the donors, which a view's embedding holds while in use."""
+    held = donors_memory(view.source) if may_have_gaps(view) else 0
+    if view.batches:
+        held += batches.correction_memory(len(view.batches.names), most_dimensions(view.source))
+    return held
+
+
+def donors_memory(source: Source) -> int:
+    """Their rows in four forms, and a block being filled."""
+    samples, features = source.shape[-2:]
+    entries = max(features, min(min(samples, DONOR_ROWS) * features, DONOR_ENTRIES))
+    return 32 * entries + 40 * features + block_memory(source)
+
+
+def most_dimensions(source: Source) -> int:
+    """Of dense points. A view that is sure to be searched sparse is narrowed for its batches."""
+    is_sparse = source.is_sparse and source.stored <= SPARSE_DENSITY * math.prod(source.shape)
+    return 1 + (min(source.shape[-1], PCA_COLUMNS) if is_sparse else source.shape[-1])
+
+
+def fitting_memory(view: Input) -> int:
+    """The least room for `fit_view`: what it holds throughout, and the largest of its steps."""
+    source = view.source
+    samples, features = source.shape[-2:]
+    steps = [
+        reading_memory(source),
+        34 * max(features, min(samples * features, SPARSE_ENTRIES)),  # choosing by `few_rows`
+        pca_memory(min(features, PCA_COLUMNS), COMPONENTS) if features >= WIDE else 0,
+    ]
+    if view.batches:
+        count = len(view.batches.names)
+        steps.append(8 * samples + batches.fitting_memory(samples, count, most_dimensions(source)))
+    return COLUMN_BYTES * features + held_memory(view) + block_memory(source) + max(steps)

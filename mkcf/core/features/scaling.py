@@ -16,7 +16,7 @@ from mkcf.options import BuildOptions, Metric, Scale
 from mkcf.presets import PRESETS
 from mkcf.types import Block, Floats, Indices, Mask
 
-AnyScale: TypeAlias = Scale | Literal["balanced"]  # only the rule chooses the last
+AnyScale: TypeAlias = Scale | Literal["balanced", "log_counts"]  # only the rule chooses those two
 
 COLUMN_BYTES = 40  # of a tally, which then become the statistics
 WIDE, WIDE_IF_CENTERED = 100, 20  # columns, from which angles serve better than distances
@@ -25,6 +25,8 @@ COMMON_CEILING = 0.005  # the share of nonzero values at the maximum, beyond whi
 WILD = 5  # a value is wild if it lies this many spans of a column's middle 95% beyond that middle
 VALLEY = 6  # values lie so many times thinner in a valley than at a peak on either side
 LONG_TAIL = 2.5  # the ratio of a column's spread to its small values, from which it is compressed
+DEEP = 4000  # nonzero counts in a row, from which their logarithm serves better than their root
+DEPTH = 10_000  # the total to which `log_counts` brings each row
 SEARCHED_COLUMNS = 1000  # the most that are searched for valleys and long tails
 
 
@@ -137,9 +139,17 @@ class Scaling:
     scale: AnyScale
     arrays: dict[str, Floats] = field(default_factory=dict)
 
+    def __str__(self) -> str:
+        if self.scale == "balanced":
+            compressed = "long tails compressed, " if "knee" in self.arrays else ""
+            return f"{compressed}each column divided by its spread within groups,"
+        if self.scale == "log_counts":
+            return f"log(1 + counts per {DEPTH:,}),"
+        return f"--scale {self.scale}"
+
     def apply(self, block: Block) -> Block:
         """The scaled rows, as a new float64 block. Sparse rows are never shifted."""
-        values = _values(block).astype(np.float64)
+        values = values_of(block).astype(np.float64)
         is_sparse = isinstance(block, csr_array)
         columns = block.indices if isinstance(block, csr_array) else slice(None)
         block = _with_values(block, values) if isinstance(block, csr_array) else values
@@ -149,7 +159,7 @@ class Scaling:
             values -= self.arrays["shift"]
         if "factor" in self.arrays:
             values *= self.arrays["factor"][columns]
-        if self.scale == "counts":
+        if "library" in self.arrays:
             _divide_rows(block, block.sum(axis=1) / self.arrays["library"])
             np.log1p(values, out=values)
         if self.scale == "sqrt":
@@ -158,6 +168,9 @@ class Scaling:
         if self.scale in ("unit", "tfidf"):
             normalize_rows(block)
         return block
+
+
+LOG_COUNTS = Scaling("log_counts", {"library": np.array([float(DEPTH)])})
 
 
 class Choice(NamedTuple):
@@ -186,7 +199,10 @@ def _rule(statistics: Statistics, rows: Floats) -> Choice:
     is_signed = statistics.low.min() < 0
     if _has_flags_beside_measurements(statistics):
         return Choice("balanced", "euclidean", "yes/no columns beside measurements")
-    if is_wide and not is_signed and (statistics.density < 0.1 or are_counts(rows)):
+    is_counts = is_wide and not is_signed and are_counts(rows)
+    if is_counts and statistics.nonzero.sum() >= DEEP * statistics.samples:
+        return Choice("log_counts", "euclidean", "deep counts")
+    if is_counts or (is_wide and not is_signed and statistics.density < 0.1):
         return Choice("sqrt", "cosine", "counts or sparse amounts")
     if are_components(statistics):
         return Choice("none", "euclidean", "principal components")
@@ -213,7 +229,7 @@ def are_counts(rows: Block) -> bool:
     Counts are whole amounts. Pixels, genotypes and ratings are too, but they either often reach
     their ceiling, or are about as large in one column as in another.
     """
-    values = _values(rows)
+    values = values_of(rows)
     nonzero = np.count_nonzero(values)
     at_ceiling = np.count_nonzero(values == values.max(initial=0))
     if not are_whole_amounts(rows) or at_ceiling > max(3, COMMON_CEILING * nonzero):
@@ -225,13 +241,13 @@ def are_counts(rows: Block) -> bool:
 
 
 def are_whole_amounts(rows: Block) -> bool:
-    values = _values(rows)
+    values = values_of(rows)
     return bool((values >= 0).all() and (values == np.floor(values)).all())
 
 
 def is_mostly_absent(rows: Block) -> bool:
     """Whether the values are amounts of things that a sample mostly lacks, like words or genes."""
-    values = _values(rows)
+    values = values_of(rows)
     return bool((values >= 0).all() and 2 * np.count_nonzero(values) < np.prod(rows.shape))
 
 
@@ -374,6 +390,8 @@ def fit_scaling(scale: AnyScale, statistics: Statistics, rows: Floats, sparse: b
             arrays = {"shift": low, "factor": _reciprocal(high - low)}
         case "tfidf":
             arrays = {"factor": 1 + np.log((1 + statistics.samples) / (1 + statistics.nonzero))}
+        case "log_counts":
+            return LOG_COUNTS
         case "counts":
             arrays = {"library": np.array([statistics.mean.sum() or 1])}
         case _:
@@ -412,7 +430,7 @@ def squared_lengths(block: Block) -> Floats:
     return np.asarray(np.einsum("ij,ij->i", block, block))
 
 
-def _values(block: Block) -> NDArray[Any]:
+def values_of(block: Block) -> NDArray[Any]:
     return block.data if isinstance(block, csr_array) else block
 
 

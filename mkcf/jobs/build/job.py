@@ -26,8 +26,9 @@ from mkcf.jobs.build.scheduler import DASK_MEMORY, Scheduler
 from mkcf.jobs.build.worker import BuildSpec
 from mkcf.jobs.build.write_kernels import WRITING, among_all, write_links, write_ranking
 from mkcf.jobs.runtime import Runtime, versions
-from mkcf.jobs.search import choice, features, precomputed
+from mkcf.jobs.search import choice, precomputed
 from mkcf.jobs.search.base import Opener, SearchContext
+from mkcf.jobs.views import fit_view
 from mkcf.memory import format_size, peak_memory, release_freed_memory
 from mkcf.options import BuildOptions, ReadOptions, Share, identity
 from mkcf.presets import PRESETS
@@ -129,7 +130,7 @@ class _Build:
         if not (searched or self._writer):
             return []
         room = self._plan.room - WRITING
-        embedding = features.fit_view(one, self._options, self._runtime, room, self._writer)
+        embedding = fit_view(one, self._options, self._runtime, room, self._writer)
         return choice.openers(embedding, self._options) if searched else []
 
     def _open(self, name: str, one: Input, opener: Opener, scratch: ScratchFile) -> Parts:

@@ -10,8 +10,9 @@ from mkcf.io.dataset.loading import Dataset
 from mkcf.io.sources.protocol import Input
 from mkcf.jobs.build import write_kernels
 from mkcf.jobs.runtime import Runtime
-from mkcf.jobs.search import choice, features, precomputed
+from mkcf.jobs.search import choice, precomputed
 from mkcf.jobs.search.exact import SEARCHING_BYTES
+from mkcf.jobs.views import fitting_memory
 from mkcf.memory import format_size
 from mkcf.options import BuildOptions
 from mkcf.presets import PRESETS
@@ -103,7 +104,7 @@ def _least_memory(
     if one.role != "features":
         writing += precomputed.held_memory(one, width, options)
         return max(precomputed.least_memory(one, width, options), writing)
-    fitting = features.fitting_memory(one) + write_kernels.WRITING
+    fitting = fitting_memory(one) + write_kernels.WRITING
     if not searched:
         return fitting
     return max(fitting, choice.least_memory(one, options), writing + SEARCHING_BYTES * samples)

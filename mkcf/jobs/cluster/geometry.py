@@ -7,13 +7,12 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from mkcf.catalog import Recipe
-from mkcf.core.features.batches import beside_batches
 from mkcf.core.features.embedding import Embedding, as_dense
 from mkcf.core.graph.fusion import fusion_memory
 from mkcf.core.neighbors.lists import NONE
 from mkcf.io.sources.row_blocks import DENSE_ENTRIES, reading_memory, row_blocks
 from mkcf.io.store.store import Store
-from mkcf.jobs.views import block_memory, load_embedding, load_view
+from mkcf.jobs.views import block_memory, load_embedding, load_view, pieces
 from mkcf.spans import spans
 from mkcf.types import Block, Floats, Labels
 
@@ -103,7 +102,6 @@ class StoredGeometry:
                 yield from (block[span] for span in spans(block.shape[0], step))
             return
         stored = load_view(self._store, view)
-        source, batches = stored.source, stored.batches.codes if stored.batches else None
-        for block, codes in beside_batches(row_blocks(source, reading_memory(source)), batches):
-            for span in spans(block.shape[0], step):
-                yield embedding.embed(block[span], None if codes is None else codes[span])
+        blocks = row_blocks(stored.source, reading_memory(stored.source))
+        for block, codes in pieces(blocks, embedding, stored.batches, step):
+            yield embedding.embed(block, codes)

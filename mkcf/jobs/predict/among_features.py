@@ -1,125 +1,200 @@
 """New samples' neighbours among the old, from their features."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import numpy as np
-from numpy.typing import NDArray
 
-from mkcf.core.features.batches import Centering, beside_batches
+from mkcf.core.features import batches
+from mkcf.core.features.batches import Correction
 from mkcf.core.features.embedding import Embedding
+from mkcf.core.features.scaling import Scaling
 from mkcf.core.neighbors.lists import NONE, Neighbors, lists_memory
 from mkcf.core.neighbors.pairwise import Panel, compare, tile_side
-from mkcf.core.voting import mean_over
-from mkcf.io.ids import locate
+from mkcf.core.voting import NEW_ROWS, Nearest, mean_over
+from mkcf.io.ids import ABSENT, Groups, locate
 from mkcf.io.sources.protocol import Input, Source
-from mkcf.io.sources.row_blocks import DENSE_ENTRIES, reading_memory
+from mkcf.io.sources.row_blocks import DENSE_ENTRIES, reading_memory, row_blocks
 from mkcf.io.store.store import Store
-from mkcf.jobs.predict.batches import BATCH_ROWS, Batch, batches
+from mkcf.jobs import views
 from mkcf.jobs.predict.matching import take_features
 from mkcf.jobs.search.base import SearchContext
-from mkcf.jobs.search.features import warn_of_small_batches
 from mkcf.jobs.search.points import ScratchPoints, pass_memory
-from mkcf.jobs.views import batches_memory, block_memory, fit_centering, load_embedding, load_view
 from mkcf.memory import MIB, release_freed_memory
-from mkcf.types import Block, Labels
+from mkcf.progress import Reporter
+from mkcf.types import Block, Floats, Labels, Mask, Positions, Singles
 
 PANEL_BYTES = 4 * MIB
 
 
-def features_memory(new_view: Input, store: Store, view: int, width: int) -> int:
-    """The least room for `among_features`."""
-    old_view = load_view(store, view)
-    new, old = new_view.source, old_view.source
-    searching = _reading_memory(new, old) + _thread_memory(new, old, width)
-    return _centering_memory(new_view, old_view) + max(pass_memory(old), searching)
-
-
 def among_features(
     new_view: Input,
-    columns: NDArray[np.intp] | None,
+    columns: Positions | None,
     store: Store,
     view: int,
     dot: bool,
     context: SearchContext,
-) -> Iterator[Batch]:
+) -> Iterator[Nearest]:
     """Exact neighbours, scored as the store's own were. The old points wait on disk."""
-    new, old_view = new_view.source, load_view(store, view)
-    source, stored = old_view.source, load_embedding(store, view)
-    context = replace(context, room=context.room - _centering_memory(new_view, old_view))
-
-    def new_blocks(memory: int) -> Iterator[Block]:
-        blocks = _batches(new, memory, stored)
-        return (block if columns is None else take_features(block, columns) for block in blocks)
-
-    centering = _centering(new_view, old_view, stored, new_blocks(reading_memory(new)), context)
-    if centering is None:
-        old_view = replace(old_view, batches=None)
-    stored = replace(stored, center=None) if dot else stored
-    old, embedding = ScratchPoints(old_view, stored, context), replace(stored, centering=centering)
-    panels = old.panels(slice(None), 1, PANEL_BYTES)
+    old_view, embedding = views.load_view(store, view), views.load_embedding(store, view)
+    new, source = new_view.source, old_view.source
+    context = replace(context, room=context.room - _held_memory(new_view, old_view))
+    groups = _batches_to_correct(new_view, embedding, context.reporter)
+    if dot:
+        embedding = replace(embedding, center=None)
+    old = _old_points(store, view, embedding, groups is not None, context)
     residuals = None
     if embedding.axes is not None:
-        blocks = _batches(source, reading_memory(source), embedding)
-        residuals = np.concatenate([embedding.residuals(block) for block in blocks])
+        blocks = views.pieces(row_blocks(source, reading_memory(source)), embedding, None)
+        residuals = np.concatenate([embedding.residuals(block) for block, _ in blocks])
+    if views.may_have_gaps(new_view):
+        embedding = replace(embedding, donors=views.draw_donors(source, reading_memory(source))[0])
+
+    def read(memory: int = reading_memory(new)) -> Iterator[tuple[Block, Labels | None]]:
+        for block, codes in views.pieces(row_blocks(new, memory), embedding, groups, NEW_ROWS):
+            yield block if columns is None else take_features(block, columns), codes
+
+    new_batches = None
+    if groups:
+        new_batches = _NewBatches(
+            groups, _labelled_batches(store) if embedding.correction else None
+        )
+        new_batches.fit(new, read, embedding, old, residuals, context.reporter)
+    panels = old.panels(slice(None), 1, PANEL_BYTES)
     release_freed_memory()
 
     @np.errstate(over="ignore", invalid="ignore")  # too far for float32 is no neighbour
-    def search(rows: tuple[Block, Labels | None]) -> Batch:
-        block = rows[0]
+    def search(piece: tuple[Block, Labels | None]) -> Nearest:
+        block, codes = piece
+        points, allowance = embedding.embed(block), np.zeros(block.shape[0])
+        if new_batches and codes is not None:
+            new_batches.correct(np.asarray(points), codes, embedding)
+            allowance = new_batches.excess[codes]
         lists = Neighbors.empty(block.shape[0], context.width, np.float32)
-        a = Panel(np.full(block.shape[0], NONE, np.int32), embedding.embed(*rows), lists, dot)
+        asking = Panel(np.full(block.shape[0], NONE, np.int32), points, lists, dot)
         for span in panels:
-            compare(a, Panel.closed(old.samples[span], old.rows[span], dot))
+            compare(asking, Panel.closed(old.samples[span], old.rows[span], dot))
         lists.indices[~np.isfinite(lists.scores)] = NONE
         lists = lists._replace(scores=lists.scores.astype(np.float64) * embedding.unit**2)
         if residuals is None:
-            return Batch(lists)
-        above = embedding.residuals(block) - mean_over(lists, residuals)
-        return Batch(lists, np.maximum(above, 0) ** 2)
+            return Nearest(lists)
+        above = embedding.residuals(block) - mean_over(lists, residuals) - allowance
+        return Nearest(lists, np.maximum(above, 0) ** 2)
 
+    for_thread = _thread_memory(new, source, context.width)
     spare = context.room - _reading_memory(new, source)
-    threads = max(1, min(context.pool.threads, spare // _thread_memory(new, source, context.width)))
-    spare -= threads * _thread_memory(new, source, context.width)
-    blocks = new_blocks(reading_memory(new) + max(0, spare))
-    codes = new_view.batches.codes if new_view.batches else None
-    return context.pool.map(search, beside_batches(blocks, codes), threads)
+    threads = max(1, min(context.pool.threads, spare // for_thread))
+    reading = reading_memory(new) + max(0, spare - threads * for_thread)
+    return context.pool.map(search, read(reading), threads)
 
 
-def _centering(
-    new: Input, old: Input, embedding: Embedding, blocks: Iterator[Block], context: SearchContext
-) -> Centering | None:
-    """The means of the new samples' batches: the store's where it knows the name, else their own.
-
-    None means that neither side is centred. A new sample then meets the old ones of its own batch.
-    """
-    origin, reporter, stored = new.source.origin, context.reporter, embedding.centering
-    if not (stored and old.batches and new.batches):
-        if stored:
-            reporter.note(f"{origin}: no batch is centred. For a new batch, add --batch.")
-        elif new.batches:
-            reporter.warn(f"--batch has no effect on {origin}, as the store has no batches.")
+def _batches_to_correct(new: Input, embedding: Embedding, reporter: Reporter) -> Groups | None:
+    """None means that neither side is corrected, so a new sample meets those of its own batch."""
+    origin = new.source.origin
+    if not new.batches and embedding.correction:
+        reporter.note(f"{origin}: no batch is corrected. For a new batch, add --batch.")
+    if new.batches and embedding.sparse:
+        reporter.warn(
+            f"--batch has no effect on {origin}, as the store was searched as sparse rows, which a "
+            "correction would fill in. Build one store of both, with --stack and --batch."
+        )
         return None
-    places = locate(new.batches.names, old.batches.names)
-    means, unknown = stored.means[places], places < 0
-    reporter.note(f"{origin}: the store knows {sum(~unknown)} of the {len(places)} batches by name")
-    if unknown.any():
-        own = fit_centering(embedding, blocks, new.batches, context.pool, 1)
-        means[unknown] = own.means[unknown]
-        sizes = np.bincount(new.batches.codes, minlength=len(places))
-        warn_of_small_batches(new.source, sizes[unknown], reporter)
-    return Centering(means, stored.target)
+    return new.batches
 
 
-def _batches(source: Source, memory: int, embedding: Embedding) -> Iterator[Block]:
-    """Fewer rows at a time where their points are dense and wide."""
-    height = BATCH_ROWS if embedding.sparse else DENSE_ENTRIES // embedding.dimensions
-    return batches(source, memory, max(1, min(height, BATCH_ROWS)))
+def _labelled_batches(store: Store) -> Groups | None:
+    """The store's batches, unless they are its files: a new file may have an old one's name."""
+    groups, origins = store.batches(), store.origins()
+    return None if groups and origins and set(groups.names) <= set(origins.names) else groups
 
 
-def _centering_memory(new: Input, old: Input) -> int:
-    """The store's means, and those of the new batches twice: as found by name, and as measured."""
-    return batches_memory(old) + 2 * batches_memory(replace(old, batches=new.batches))
+def _old_points(
+    store: Store, view: int, embedding: Embedding, is_corrected: bool, context: SearchContext
+) -> ScratchPoints:
+    """The store's own points where it keeps those that are wanted, and otherwise made again."""
+    old, kept = views.load_view(store, view), store.points(view)
+    if kept and (is_corrected or not embedding.correction):
+        unchanged = Embedding(Scaling("none"), "euclidean", embedding.dimensions, sparse=False)
+        return ScratchPoints(Input(old.names, "features", kept), unchanged, context)
+    return ScratchPoints(old if is_corrected else replace(old, batches=None), embedding, context)
+
+
+class _NewBatches:
+    """The new samples' batches. Each is corrected as the store's of that name, or else afresh."""
+
+    def __init__(self, groups: Groups, stored: Groups | None) -> None:
+        self._groups = groups
+        # Each batch's number in the store's correction, and in the one fitted here, or else -1.
+        self._stored = locate(groups.names, stored.names if stored else []).astype(np.int32)
+        self._is_new: Mask = self._stored == ABSENT
+        self._own = np.where(self._is_new, np.cumsum(self._is_new), -1).astype(np.int32)
+        self._correction: Correction | None = None
+        # How much farther than the old samples each batch lies off the principal axes.
+        self.excess = np.zeros(len(groups.names))
+
+    def fit(
+        self,
+        source: Source,
+        read: Callable[[], Iterator[tuple[Block, Labels | None]]],
+        embedding: Embedding,
+        old: ScratchPoints,
+        residuals: Floats | None,
+        reporter: Reporter,
+    ) -> None:
+        """Correct the batches that the store lacks against a sample of the old points."""
+        count = int(self._is_new.sum())
+        known = len(self._is_new) - count
+        reporter.note(
+            f"{source.origin}: {known} of the {known + count} batches are the store's own"
+        )
+        if not count:
+            return
+        rows = batches.fitting_rows(1, embedding.dimensions) // 2
+        drawn = views.draw_evenly(self._groups.codes, max(rows, batches.ROWS_PER_BATCH * count))
+        drawn = drawn[self._is_new[self._groups.codes[drawn]]]
+        codes = self._groups.codes[drawn]
+        sample, off_axes, top = [np.asarray(old.rows.take(old.draw(rows, seed=0)))], [], 0
+        for block, _ in read():
+            chosen = block[views.within(drawn, top, block)]
+            top += block.shape[0]
+            sample.append(np.asarray(embedding.embed(chosen)))
+            if residuals is not None:
+                off_axes.append(embedding.residuals(chosen))
+        numbers = np.concatenate([np.zeros(len(sample[0]), np.int32), self._own[codes]])
+        points = np.concatenate(sample)
+        del sample
+        numbers = embedding.without_zero_rows(points, numbers)
+        self._correction, is_alone = batches.fit_correction(points, numbers, 1 + count, True)
+        views.warn_of_batches(source, self._groups, self._is_new, is_alone[self._own], reporter)
+        if residuals is not None:
+            excess = np.concatenate(off_axes) - np.median(residuals)
+            for code in np.unique(codes[~is_alone[self._own[codes]]]):
+                self.excess[code] = max(0, np.median(excess[codes == code]))
+
+    def correct(self, points: Singles, codes: Labels, embedding: Embedding) -> None:
+        stages = (embedding.correction, self._stored), (self._correction, self._own)
+        for correction, numbers in stages:
+            if correction:
+                correction.apply(points, embedding.without_zero_rows(points, numbers[codes]))
+
+
+def features_memory(new_view: Input, store: Store, view: int, width: int) -> int:
+    """The least room for `among_features`."""
+    old_view = views.load_view(store, view)
+    new, old = new_view.source, old_view.source
+    working = _thread_memory(new, old, width)
+    if new_view.batches:
+        rows, count = new.shape[-2] + old.shape[-2], 1 + len(new_view.batches.names)
+        fitting = batches.fitting_memory(rows, count, views.most_dimensions(old))
+        working = max(working, 8 * new.shape[-2] + views.block_memory(new) + fitting)
+    searching = _reading_memory(new, old) + working
+    return _held_memory(new_view, old_view) + max(pass_memory(old), searching)
+
+
+def _held_memory(new: Input, old: Input) -> int:
+    """The store's correction, that of the new batches, and donors from among the old rows."""
+    donors = views.donors_memory(old.source) if views.may_have_gaps(new) else 0
+    return donors + views.held_memory(old) + views.held_memory(replace(old, batches=new.batches))
 
 
 def _reading_memory(new: Source, old: Source) -> int:
@@ -127,8 +202,8 @@ def _reading_memory(new: Source, old: Source) -> int:
 
 
 def _thread_memory(new: Source, old: Source, width: int) -> int:
-    """A batch being embedded in either side's form; or its points, a panel and a Gram tile."""
+    """Rows being embedded in either side's form; or their points, a panel and a Gram tile."""
     features = old.shape[-1]
     points = 12 * max(features, min(new.shape[-2] * features, DENSE_ENTRIES))
-    comparing = 2 * PANEL_BYTES + 4 * BATCH_ROWS * tile_side(features) + 64 * features
-    return points + max(block_memory(new), comparing) + 3 * lists_memory(BATCH_ROWS, width)
+    comparing = 2 * PANEL_BYTES + 4 * NEW_ROWS * tile_side(features) + 64 * features
+    return points + max(views.block_memory(new), comparing) + 3 * lists_memory(NEW_ROWS, width)

@@ -16,6 +16,7 @@ from scipy.sparse import csr_array
 from mkcf.core.neighbors.kernel_scale import KernelScaling
 from mkcf.core.neighbors.lists import Found, Neighbors, lists_memory
 from mkcf.core.neighbors.precomputed import STRIP_ENTRIES, Scoring, scan_tile, score_dtype
+from mkcf.core.voting import NEW_ROWS, Nearest
 from mkcf.errors import InputError
 from mkcf.io.dataset.conventions import read_ids
 from mkcf.io.dataset.loading import Assembler, Dataset, opening
@@ -26,7 +27,6 @@ from mkcf.io.sources.protocol import Input, Source, Triples
 from mkcf.io.sources.row_blocks import SPARSE_ENTRIES, reading_memory, unchecked_blocks
 from mkcf.io.specs import Spec
 from mkcf.io.store.store import Store
-from mkcf.jobs.predict.batches import BATCH_ROWS, Batch
 from mkcf.jobs.search.base import SearchContext
 from mkcf.jobs.search.scans import invalid_entry, require_valid
 from mkcf.memory import Budget
@@ -121,11 +121,11 @@ def scan_memory(new: Source, width: int) -> int:
     """The least room for `in_block`."""
     old = new.shape[-1]
     block = _ENTRY_BYTES * max(SPARSE_ENTRIES if new.is_sparse else STRIP_ENTRIES, old)
-    lists = lists_memory(BATCH_ROWS, width, np.float64)
+    lists = lists_memory(NEW_ROWS, width, np.float64)
     return reading_memory(new) + _COLUMN_BYTES * old + block + lists
 
 
-def in_block(new: Input, store: Store, number: int, context: SearchContext) -> Iterator[Batch]:
+def in_block(new: Input, store: Store, number: int, context: SearchContext) -> Iterator[Nearest]:
     """The best entries in each row of a new x old matrix, which has no diagonal to pass over."""
     source, ranking = new.source, store.rankings[number]
     old, dtype = source.shape[-1], score_dtype(source.dtype)
@@ -140,7 +140,7 @@ def in_block(new: Input, store: Store, number: int, context: SearchContext) -> I
             f"pair, but {source.origin} lists only some. Save it as a dense array."
         )
     memory = reading_memory(source) + context.room - scan_memory(source, context.width)
-    height = BATCH_ROWS if source.is_sparse else min(BATCH_ROWS, max(1, STRIP_ENTRIES // old))
+    height = NEW_ROWS if source.is_sparse else min(NEW_ROWS, max(1, STRIP_ENTRIES // old))
     top = 0
     for block in unchecked_blocks(source, memory):
         for span in spans(block.shape[0], height):
@@ -151,7 +151,7 @@ def in_block(new: Input, store: Store, number: int, context: SearchContext) -> I
             else:
                 _scan_dense(rows, top, source.origin, scoring, scale, lists)
             top += rows.shape[0]
-            yield Batch(_with_unit_length(lists) if scale else lists)
+            yield Nearest(_with_unit_length(lists) if scale else lists)
 
 
 def _scan_dense(

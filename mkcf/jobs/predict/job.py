@@ -13,6 +13,7 @@ import numpy as np
 from mkcf.catalog import Recipe
 from mkcf.core import voting
 from mkcf.core.neighbors.lists import NONE, lists_memory
+from mkcf.core.voting import NEW_ROWS, Nearest
 from mkcf.errors import InputError, UsageError
 from mkcf.io.dataset.loading import Dataset, named_files, open_blocks, open_dataset
 from mkcf.io.dataset.views import members_of
@@ -27,7 +28,6 @@ from mkcf.jobs.cluster.job import scratch_folder
 from mkcf.jobs.fitted import Fitted
 from mkcf.jobs.kernel_cache import read_lists
 from mkcf.jobs.predict.among_features import among_features, features_memory
-from mkcf.jobs.predict.batches import BATCH_ROWS, Batch
 from mkcf.jobs.predict.in_block import in_block, open_hits, scan_memory
 from mkcf.jobs.predict.matching import match_arrays, match_features, match_old_samples
 from mkcf.jobs.runtime import Runtime
@@ -53,7 +53,7 @@ class Voter(NamedTuple):
     width: int
     new: Input
     least_memory: int
-    search: Callable[[SearchContext], Iterator[Batch]]  # numbers old samples within the view
+    search: Callable[[SearchContext], Iterator[Nearest]]  # numbers old samples within the view
 
 
 class Votes(NamedTuple):
@@ -164,21 +164,22 @@ def _voters(fitted: Fitted, dataset: Dataset, reporter: Reporter) -> list[Voter]
     sources = {number: store.rankings[number].source for number in kernels}
     arrays = match_arrays(dataset, store, list(dict.fromkeys(sources.values())), reporter)
     return [
-        _voter(store, number, kernels[number], arrays[source], reporter)
+        _voter(fitted, number, kernels[number], arrays[source], reporter)
         for number, source in sources.items()
         if source in arrays
     ]
 
 
 def _voter(
-    store: Store, number: int, kernels: list[tuple[Recipe, float]], new: Input, reporter: Reporter
+    fitted: Fitted, number: int, kernels: list[tuple[Recipe, float]], new: Input, reporter: Reporter
 ) -> Voter:
+    store = fitted.store
     ranking = store.rankings[number]
     width = max(recipe.width for recipe, _ in kernels)
     if store.list_width(number) > store.neighbors:  # The old samples' lists kept their ties.
         width = store.list_width(number)
     if ranking.measure in ("similarity", "distance"):
-        new = match_old_samples(new, store, ranking, reporter)
+        new = match_old_samples(new, fitted, ranking, reporter)
         least = scan_memory(new.source, width)
         return Voter(number, kernels, width, new, least, partial(in_block, new, store, number))
     view = [view.name for view in store.views].index(ranking.source)
@@ -192,7 +193,7 @@ def _room(fitted: Fitted, dataset: Dataset, voters: Sequence[Voter], budget: Bud
     """The bytes that a search may use. A prediction that cannot fit is refused."""
     store, old, new = fitted.store, fitted.samples, dataset.samples
     reach_and_members = 20 * old + 8 * new * len(voters)
-    lists_in_flight = 8 * lists_memory(BATCH_ROWS, max(voter.width for voter in voters))
+    lists_in_flight = 8 * lists_memory(NEW_ROWS, max(voter.width for voter in voters))
     held = dataset.held + reach_and_members + lists_in_flight
     old_names = (store.names_memory(view) for view in range(len(store.views)))
     matching = max([store.id_block_memory() + MATCHING_BYTES * old, *old_names])

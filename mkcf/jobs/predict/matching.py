@@ -7,12 +7,16 @@ from itertools import compress
 import numpy as np
 
 from mkcf.catalog import Ranking
+from mkcf.core.features.scaling import WIDE, are_counts, is_mostly_absent
 from mkcf.errors import InputError
 from mkcf.io.dataset.loading import Dataset
 from mkcf.io.ids import ABSENT, locate, repeats
 from mkcf.io.sources.protocol import Input, layer_of
+from mkcf.io.sources.row_blocks import reading_memory, row_blocks
 from mkcf.io.sources.selection import select
-from mkcf.io.store.store import Store, View
+from mkcf.io.store.store import Store
+from mkcf.jobs.evaluate import identity_of
+from mkcf.jobs.fitted import Fitted
 from mkcf.options import Role
 from mkcf.progress import Reporter, abridged
 from mkcf.types import Block, Positions
@@ -44,7 +48,8 @@ def match_arrays(
         raise InputError(
             f"The clusters rest on {_arrays(needed)}, for which the input has no values. Give one."
         )
-    if absent := [name for name in needed if name not in found]:
+    absent = [name for name in needed if name not in found]
+    if absent:
         reporter.warn(
             f"The input has nothing for {abridged(absent)}, so the new samples are judged by "
             f"{abridged([*found])} alone."
@@ -88,16 +93,18 @@ def match_features(new: Input, store: Store, view: int, reporter: Reporter) -> P
     if given == wanted:
         return None
     columns = locate(wanted, given)
-    if missing := list(compress(wanted, columns == ABSENT)):
+    missing = list(compress(wanted, columns == ABSENT))
+    if missing:
         lack = (
             f"{origin} lacks {len(missing)} of the {len(wanted)} features of {about.name} in "
             f"{store.path}: {_quoted(missing)}."
         )
-        if len(missing) > MOST_MISSING * len(wanted) or not _holds_counts(about):
+        if len(missing) > MOST_MISSING * len(wanted) or not _holds_counts(store, view):
             raise InputError(f"{lack} Add them, or build the store without them.")
         reporter.warn(f"{lack} They are taken as zeros.")
     repeated = [names[column] for names in (wanted, given) for column in repeats(names)]
-    if ambiguous := list(compress(repeated, locate(repeated, wanted) != ABSENT)):
+    ambiguous = list(compress(repeated, locate(repeated, wanted) != ABSENT))
+    if ambiguous:
         raise InputError(
             f"{origin} cannot be matched to {store.path} by name, as {_quoted(ambiguous)} names "
             "more than one feature. Give exactly the store's features, in its order."
@@ -119,16 +126,22 @@ def take_features(block: Block, columns: Positions) -> Block:
     return taken
 
 
-def _holds_counts(view: View) -> bool:
+def _holds_counts(store: Store, view: int) -> bool:
     """Whether a feature that is not listed was plausibly never seen, as with genes and words."""
-    return view.settings["scale"] in ("counts", "sqrt", "tfidf")
+    if store.views[view].settings["scale"] in ("counts", "log_counts", "sqrt", "tfidf"):
+        return True
+    source = store.features(view)
+    rows = next(row_blocks(source, reading_memory(source)))
+    return source.shape[-1] >= WIDE and (are_counts(rows) or is_mostly_absent(rows))
 
 
-def match_old_samples(block: Input, store: Store, ranking: Ranking, reporter: Reporter) -> Input:
+def match_old_samples(block: Input, fitted: Fitted, ranking: Ranking, reporter: Reporter) -> Input:
     """A new x old block, with one column for each old sample that the ranking's array has."""
-    source, members = block.source, store.members(ranking.source)
+    source, store = block.source, fitted.store
+    members = store.members(ranking.source)
     wanted = np.arange(store.samples) if members is None else members.astype(np.intp)
-    columns = _columns_by_id(block, store, wanted)
+    may_match = identity_of(fitted.run).may_match(block.feature_names or [])
+    columns = _columns_by_id(block, store, wanted) if may_match else None
     if columns is not None:
         reporter.note(f"{source.origin}: its columns are matched to the old samples by id")
     elif source.shape[-1] == store.samples:

@@ -15,7 +15,7 @@ import jinja2
 import numpy as np
 from numpy.typing import NDArray
 
-from mkcf.core.markers import DEPTH
+from mkcf.core.features.scaling import DEPTH
 from mkcf.io.store.store import Store
 from mkcf.io.store.sweeps import Sweep
 from mkcf.jobs.fitted import Fitted

@@ -10,7 +10,7 @@ from mkcf.io.sources.protocol import Input, Source
 from mkcf.jobs.search import approximate, exact
 from mkcf.jobs.search.base import Opener, Search, SearchContext
 from mkcf.jobs.search.points import ScratchPoints
-from mkcf.jobs.views import batches_memory
+from mkcf.jobs.views import held_memory
 from mkcf.options import BuildOptions
 from mkcf.presets import PRESETS
 
@@ -45,11 +45,11 @@ def least_memory(view: Input, options: BuildOptions) -> int:
     """The least room for any of the searches."""
     source = view.source
     if not is_approximate(source, options):
-        return exact.least_memory(source) + batches_memory(view)
+        return exact.least_memory(source) + held_memory(view)
     least = approximate.least_memory(source)
     if PRESETS[options.preset].published_kernels or source.shape[-2] < approximate.LEAST_SAMPLES:
         least = max(least, exact.least_memory(source))
-    return least + batches_memory(view)
+    return least + held_memory(view)
 
 
 def openers(embedding: Embedding, options: BuildOptions) -> list[Opener]:
@@ -61,7 +61,7 @@ def openers(embedding: Embedding, options: BuildOptions) -> list[Opener]:
 def _open(
     view: Input, context: SearchContext, embedding: Embedding, options: BuildOptions, dot: bool
 ) -> Search:
-    context = replace(context, room=context.room - batches_memory(view))
+    context = replace(context, room=context.room - held_memory(view))
     if dot:  # A dot product, unlike a distance, changes with the origin.
         points = ScratchPoints(view, replace(embedding, center=None), context, True, True)
         return exact.ExactSearch(points, context, Ranking(view.names[0], "dot"))

@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from mkcf.core.features.batches import beside_batches
 from mkcf.core.features.embedding import Embedding
 from mkcf.core.neighbors.copies import Crowds, hash_rows
 from mkcf.core.neighbors.inverted import index_memory
@@ -21,7 +20,7 @@ from mkcf.io.sources.protocol import Input, Source
 from mkcf.io.sources.row_blocks import DENSE_ENTRIES, reading_memory, row_blocks
 from mkcf.jobs.search.base import SearchContext
 from mkcf.jobs.search.on_disk import ScratchLists
-from mkcf.jobs.views import SPARSE_DENSITY, block_memory, small_once_embedded
+from mkcf.jobs.views import SPARSE_DENSITY, block_memory, pieces
 from mkcf.memory import MIB
 from mkcf.spans import length, spans
 from mkcf.types import Block, Indices, Labels, Mask, Points, Singles
@@ -180,9 +179,9 @@ class ScratchPoints:
             squares = np.einsum("i,i->", values, values, dtype=np.float64)
             return _Embedded(points, hash_rows(points), filled == 0, float(squares))
 
-        source, codes = view.source, view.batches.codes if view.batches else None
+        source = view.source
         threads, reading = plan_pass(source, context.room, context.pool.threads)
-        blocks = beside_batches(small_once_embedded(row_blocks(source, reading), embedding), codes)
+        blocks = pieces(row_blocks(source, reading), embedding, view.batches)
         hashes, zero, total, squares = [], [], np.zeros(self.dimensions), 0.0
         with context.reporter.stage(f"Scaling {source.origin}", len(self)) as advance:
             for embedded in context.pool.map(embed, blocks, threads):

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.sparse import csr_array
 
-from mkcf.core.features.pca import pca_memory, principal_axes
+from mkcf.core.features.embedding import pca_memory, principal_axes
 from mkcf.core.neighbors.sketch import WIDTHS, Sketcher, passing_share
 from mkcf.io.scratch import ScratchRows
 from mkcf.jobs.search.base import SearchContext

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.sparse import csr_array
 
-from mkcf.core.features.pca import damping, principal_axes
+from mkcf.core.features.embedding import damping, principal_axes
 from mkcf.core.parallel import Pool
 from mkcf.spans import spans
 
