@@ -134,8 +134,8 @@ def report(
         store: Where the result's store is, if it has moved.
         max_memory: A cap on the whole process's peak memory, in bytes or as in "256M".
         reporter: Receives notes, warnings and progress. By default nothing is said.
-        **reading: How to read a table of true labels: `delimiter`, `header`, `id_column` and
-            `encoding`.
+        **reading: How to read a table of true labels or captions: `delimiter`, `header`,
+            `id_column` and `encoding`.
 
     Returns:
         The path of the page.

@@ -274,7 +274,9 @@ def test_samples_without_ids_take_their_captions_in_order():
     points, _ = blobs(30, 8, 2)
     mkcf.cluster(mkcf.build_kernels(points), 2, "fit")
     write_table("docs.csv", [("id", "title"), *((row + 1, f"row {row}:") for row in range(30))])
-    text = words(mkcf.report("fit", captions="docs.csv::title"), "clusters")
+    with pytest.raises(mkcf.InputError, match="same order, add --id-column none"):
+        mkcf.report("fit", captions="docs.csv::title")
+    text = words(mkcf.report("fit", captions="docs.csv::title", id_column="none"), "clusters")
     pairs = re.findall(r"row (\d+): (\d+)", text)
     assert len(pairs) == 6
     assert all(row == name for row, name in pairs)
@@ -536,16 +538,18 @@ def test_many_samples_make_a_small_page_within_the_least_budget():
     assert "of 10,000 drawn at random" in words(Path("fit.html"), "map")
 
 
-def test_long_ids_fit_the_budget_that_a_refusal_names():
+def test_long_ids_and_captions_fit_the_budget_that_a_refusal_names():
     points, truth = blobs(8000, 2)
     ids = [f"{row:x>5000}" for row in range(8000)]
     write_table("data.csv", [["id", "x", "y"], *zip(ids, *points.T, strict=True)])
     write_table("truth.csv", [["id", "label"], *zip(ids[::-1], truth[::-1], strict=True)])
+    write_table("docs.csv", [["id", "text"], *((name, 2 * name) for name in ids)])
     mkcf.cluster(mkcf.build_kernels("data.csv"), 4, "fit")
     with pytest.raises(mkcf.BudgetError) as refusal:
-        mkcf.report("fit", truth="truth.csv", max_memory="100M")
+        mkcf.report("fit", truth="truth.csv", captions="docs.csv::text", max_memory="100M")
     least = math.ceil(refusal.value.needed / 2**20)
-    done = run("report", "fit", "--truth", "truth.csv", "--max-memory", f"{least}M")
+    inputs = "--truth", "truth.csv", "--captions", "docs.csv::text"
+    done = run("report", "fit", *inputs, "--max-memory", f"{least}M")
     assert done.peak_mib <= least
 
 

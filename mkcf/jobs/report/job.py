@@ -3,7 +3,6 @@
 The store's lists of neighbours are read a block of rows at a time, so no graph is ever held.
 """
 
-import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,8 +14,9 @@ from scipy.sparse import coo_array
 from mkcf.core import layout, voting
 from mkcf.core.markers import Contrast
 from mkcf.errors import InputError, missing_extra
-from mkcf.io.dataset.labels import Labelling, Vector, read_vector
-from mkcf.io.ids import ABSENT, Texts, locate, repeats
+from mkcf.io.dataset.labels import Labelling, read_captions
+from mkcf.io.dataset.loading import opening
+from mkcf.io.ids import ABSENT, MATCHING_BYTES, Texts
 from mkcf.io.store import atomic
 from mkcf.io.store.ownership import require_apart, starts_with
 from mkcf.io.store.store import Store, View
@@ -28,7 +28,7 @@ from mkcf.jobs.markers import Marker, ViewScan
 from mkcf.jobs.report import clusters
 from mkcf.jobs.report.clusters import Cluster, Comparison, Level, Lineages
 from mkcf.jobs.runtime import Runtime
-from mkcf.memory import MIB, format_size, release_freed_memory
+from mkcf.memory import MIB, Budget, format_size, release_freed_memory
 from mkcf.options import ReadOptions
 from mkcf.progress import Reporter
 from mkcf.spans import spans
@@ -172,14 +172,18 @@ def _sweep_around(result: Path, count: int) -> Sweep | None:
 
 def _find(fitted: Fitted, request: Request, sweep: Sweep | None, runtime: Runtime) -> Findings:
     store, reporter, read = fitted.store, runtime.reporter, request.read
-    true = request.truth and evaluate.read_truth(request.truth, read, request.column, reporter)
-    texts = request.captions and read_vector(request.captions, "--captions", read.encoding)
-    room = _room_for_sums(fitted, true or None, texts or None, runtime)
+    true, captioned, texts = None, None, Texts()
+    with opening(runtime.budget) as budget:
+        if request.truth:
+            true = evaluate.read_truth(request.truth, read, request.column, reporter)
+        if request.captions:
+            captioned, texts = read_captions(request.captions, read, budget)
+        room = _room_for_sums(fitted, true, captioned, runtime.budget.less(2 * texts.nbytes))
     levels = clusters.nested_levels(fitted.read("labels"), {})
     own = next(level for level in levels if level.is_own)
     truth, sweep_scores = _compare(fitted, own, true, sweep, reporter) if true else (None, None)
-    captions = _captions(store, texts, reporter) if texts else None
-    del true, texts
+    captions = _captions(fitted, own, captioned, texts, reporter) if captioned else None
+    del true, captioned, texts
     release_freed_memory()
     with reporter.stage("Drawing the map"):
         drawn, links = follow_links(fitted, own)
@@ -215,63 +219,47 @@ def _find(fitted: Fitted, request: Request, sweep: Sweep | None, runtime: Runtim
 
 
 def _room_for_sums(
-    fitted: Fitted, true: Labelling | None, texts: Vector | None, runtime: Runtime
+    fitted: Fitted, true: Labelling | None, captioned: Labelling | None, budget: Budget
 ) -> int:
     """The bytes that the markers' sums may take. A report that cannot fit is refused."""
     store, samples = fitted.store, fitted.samples
-    budget = runtime.budget.less(HELD_BYTES * samples)
+    budget = budget.less(HELD_BYTES * samples)
     matching = store.id_block_memory()
-    if true or texts:
-        matching += store.ids_memory() + JOIN_BYTES * samples
-    if true:
-        matching += 4 * true.memory  # Reading it briefly took up to three more copies.
-    if texts and texts.values is not None:
-        matching += sum(map(sys.getsizeof, texts.values)) + JOIN_BYTES * len(texts.values)
+    if true:  # Reading it briefly took up to three more copies.
+        matching += 4 * true.memory + store.ids_memory() + JOIN_BYTES * samples
+    if captioned:
+        matching += captioned.memory + 2 * MATCHING_BYTES * max(samples, len(captioned.values))
     mapping = SORTING_BYTES * samples + layout.map_memory(samples * store.neighbors)
     scanning = markers.scan_memory(store, min(fitted.clusters, clusters.MOST_SHOWN), TOP_MARKERS)
     budget.grant("This report", max(matching, mapping, scanning + markers.least_room(store)))
     return budget.less(scanning).grant("This report", 0)
 
 
+def _labelling(fitted: Fitted, own: Level, other: Labelling) -> Labelling:
+    """The result's labels, with its ids if they are needed to match the samples with `other`."""
+    identity = evaluate.identity_of(fitted.run)
+    ids = fitted.store.all_ids() if other.ids or identity.numbered_rows else None
+    return Labelling(fitted.name, ids, own.labels, np.zeros(fitted.samples, bool), (), identity)
+
+
 def _compare(
     fitted: Fitted, own: Level, true: Labelling, sweep: Sweep | None, reporter: Reporter
 ) -> tuple[Comparison, dict[str, list[float]] | None]:
     """This result against the truth, and the scores of the sweep's other results."""
-    identity = evaluate.identity_of(fitted.run)
-    ids = fitted.store.all_ids() if true.ids or identity.numbered_rows else None
-    found = Labelling(fitted.name, ids, own.labels, np.zeros(fitted.samples, bool), (), identity)
-    pairing = evaluate.pair(found, true, reporter)
+    pairing = evaluate.pair(_labelling(fitted, own, true), true, reporter)
     comparison = Comparison.of(own, pairing, true.origin)
     return comparison, evaluate.score_each(sweep.results, pairing) if sweep else None
 
 
-def _captions(store: Store, texts: Vector, reporter: Reporter) -> Texts:
-    """Each sample's caption: by id if both sides have ids, and otherwise by row."""
-    values, missing, names = texts.values, texts.missing, texts.names
-    assert values is not None and missing is not None
-    rows = locate(store.all_ids(), names or ())
-    if not names or not (store.has_ids or (rows != ABSENT).all()):
-        if len(values) != store.samples:
-            raise InputError(
-                f"{texts.origin} has {len(values)} captions for {store.samples} samples. Give one "
-                "for each, in the same order, or give both sides ids."
-            )
-        reporter.note(f"{texts.origin}: the captions are taken in order, for want of ids")
-        rows = np.arange(store.samples)
-    elif (rows == ABSENT).all():
-        raise InputError(
-            f"{texts.origin} and {store.path} share no id: they start with {names[0]!r:.60} and "
-            f"{store.ids(slice(1))[0]!r:.60}. Give the captions the samples' ids."
-        )
-    elif len(repeats(names)):
-        raise InputError(
-            f"{texts.origin} has the id {names[repeats(names)[0]]!r:.60} more than once. Give each "
-            "sample one caption."
-        )
-    lacks = (rows == ABSENT) | missing[rows]
-    if lacks.any():
-        reporter.warn(f"{lacks.sum()} of the {store.samples} samples have no caption.")
-    whole = ("" if none else str(values[row]) for row, none in zip(rows, lacks, strict=True))
+def _captions(
+    fitted: Fitted, own: Level, captioned: Labelling, texts: Texts, reporter: Reporter
+) -> Texts:
+    """The texts in the order of the samples. They are matched as true labels are."""
+    rows = evaluate.match_rows(_labelling(fitted, own, captioned), captioned, reporter)
+    lacking = np.count_nonzero(rows == ABSENT)
+    if lacking:
+        reporter.warn(f"{lacking} of the {fitted.samples} samples have no caption.")
+    whole = ("" if row == ABSENT else texts[row] for row in map(int, rows))
     return Texts(text[:CAPTION_LENGTH] + "…" * (len(text) > CAPTION_LENGTH) for text in whole)
 
 
