@@ -54,9 +54,13 @@ class Pool:
 
     def prefetch(self, items: Iterator[Item]) -> Iterator[Item]:
         """The items, each made by a worker while the caller uses the one before."""
+        if self.threads == 1:
+            yield from items
+            return
         upcoming = self._executor.submit(list, islice(items, 1))
         try:
-            while made := upcoming.result():
+            while upcoming.result():
+                made = upcoming.result()
                 upcoming = self._executor.submit(list, islice(items, 1))
                 yield made.pop()
         finally:

@@ -140,11 +140,14 @@ class ScratchRows:
     def spans(self, entries: int, rows: slice | None = None, per_row: float = 1) -> list[slice]:
         """Cut rows into spans of about so many entries, counting `per_row` more for each row."""
         first, last, _ = (rows or slice(None)).indices(len(self))
-        ends = np.arange(first, last + 1)
-        costs = per_row * ends + (self._starts[ends] if self.sparse else self.shape[1] * ends)
-        even = np.linspace(costs[0], costs[-1], 1 + math.ceil((costs[-1] - costs[0]) / entries))
-        edges = sorted({first, *ends[np.searchsorted(costs, even[1:-1])].tolist(), last})
-        return [slice(*edge) for edge in pairwise(edges)]
+        if self.sparse:
+            costs = per_row * np.arange(first, last + 1) + self._starts[first : last + 1]
+            even = np.linspace(costs[0], costs[-1], 1 + math.ceil((costs[-1] - costs[0]) / entries))
+            cuts = first + np.searchsorted(costs, even[1:-1])
+        else:
+            count = math.ceil((last - first) * (per_row + self.shape[1]) / entries)
+            cuts = np.linspace(first, last, 1 + count).astype(int)
+        return [slice(*edge) for edge in pairwise(sorted({first, *cuts.tolist(), last}))]
 
     def blocks(self, entries: int) -> Iterator[Block]:
         return map(self.__getitem__, self.spans(entries))

@@ -13,7 +13,8 @@ import scipy.sparse
 import mkcf
 from mkcf.core.quality.metrics import scores
 from mkcf.io.store.store import Store
-from tests.helpers import labels_in, read_tsv
+from mkcf.options import BuildOptions, identity
+from tests.helpers import labels_in, read_tsv, run
 
 INPUTS = {"features": "features.tsv", "kernels": "kernels.npy", "sparse": "sparse.npz"}
 METHODS = ("smkcf", "asnmf-srp", "nmf", "rnmf", "gnmf")
@@ -40,7 +41,9 @@ def test_the_command_that_built_a_store_still_gives_its_key(store):
     """So that a pipeline's rerun may replace the store. Only the input's folder differs."""
     old = Store(Path(f"{store}.zarr")).provenance
     new = Store(mkcf.build_kernels(INPUTS[store], "again.zarr", neighbors=8, search="exact"))
-    recipe = json.dumps([old["fingerprint"], old["options"]], sort_keys=True)
+    recipe = json.dumps(
+        [old["fingerprint"], identity(BuildOptions(**old["options"]))], sort_keys=True
+    )
     moved = recipe.replace("/example", str(Path.cwd()))
     assert new.key == hashlib.sha256(moved.encode()).hexdigest()
 
@@ -98,3 +101,35 @@ def test_a_pickled_estimator_predicts_and_fits_again(name):
     assert all(factor.shape[-1] == 3 for factor in estimator.result_.factors.values())
     np.testing.assert_array_equal(estimator.predict(X), estimator.labels_)
     assert is_right(clone(estimator).fit_predict(X))
+
+
+def test_absent_samples_batches_and_scaled_kernels_are_read_as_they_were_written(release):
+    if release == "0.1.0":
+        pytest.skip("These came with 0.2.0.")
+    new_samples = {
+        "assembled": (["features.tsv", "partial.npy"], {"missing": "skip", "batch": "batch.npy"}),
+        "scaled": ("kernels.npy", {}),
+    }
+    for name, (inputs, options) in new_samples.items():
+        assert is_right(mkcf.cluster(f"{name}.zarr", 3).labels)
+        predicted = mkcf.predict(f"{name}-smkcf", inputs, **options)
+        np.testing.assert_array_equal(predicted.labels, labels_in(f"{name}-smkcf"))
+
+
+@pytest.mark.parametrize(
+    ("command", "code"),
+    [
+        ("inspect features.zarr", 0),
+        ("cluster nowhere.zarr -k 3", 1),
+        ("cluster features.zarr -k 0", 2),
+        ("cluster --no-such-flag", 2),
+    ],
+)
+def test_exit_codes(command, code):
+    assert run(*command.split(), check=False).code == code
+
+
+def test_a_budget_error_says_what_is_needed():
+    with pytest.raises(mkcf.BudgetError) as refusal:
+        mkcf.cluster("features.zarr", 3, max_memory="1M")
+    assert mkcf.cluster("features.zarr", 3, max_memory=refusal.value.needed).run["clusters"] == 3

@@ -5,7 +5,6 @@ Results record the path of their store, so the work is done in a folder that nam
     PYTHONPATH=RELEASE python tests/release/write_fixtures.py /example
 """
 
-import json
 import os
 import pickle
 import sys
@@ -15,7 +14,6 @@ from pathlib import Path
 
 import numpy as np
 import scipy.sparse
-import surface
 
 import mkcf
 
@@ -37,6 +35,17 @@ def write_inputs():
     return counts
 
 
+def write_assembled(counts):
+    """What came with store format 2: absent samples, batches and scaled kernels."""
+    np.save("partial.npy", np.where(np.arange(60)[:, None] % 7, counts, np.nan))
+    np.save("batch.npy", np.arange(60) % 2)
+    views = ["features.tsv", "partial.npy"]
+    mkcf.build_kernels(views, "assembled.zarr", neighbors=8, missing="skip", batch="batch.npy")
+    mkcf.build_kernels("kernels.npy", "scaled.zarr", neighbors=8, kernel_scale="centered")
+    for name in ("assembled", "scaled"):
+        mkcf.cluster(f"{name}.zarr", 3, f"{name}-smkcf")
+
+
 def write_outputs(counts):
     for name in ("features.tsv", "kernels.npy", "sparse.npz"):
         stem = Path(name).stem
@@ -46,10 +55,10 @@ def write_outputs(counts):
     mkcf.build_kernels("features.tsv", "paper.zarr", preset="paper")
     for method in METHODS:
         mkcf.cluster("paper.zarr", 3, f"paper-{method}", method=method, max_iter=20)
+    write_assembled(counts)
     mkcf.sweep("features.zarr", [2, 3, 4], "sweep")
     for kind in (mkcf.SMKCF, mkcf.ASNMFSRP):
         Path(f"{kind.__name__}.pickle").write_bytes(pickle.dumps(kind(3).fit(counts)))
-    Path("surface.json").write_text(json.dumps(surface.describe(), indent=1))
 
 
 if __name__ == "__main__":

@@ -10,17 +10,20 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse import csr_array
 
 from mkcf.core.jit import compiled_in_place, lowest_bit
 from mkcf.core.neighbors.forest import Sieve, link, sift
 from mkcf.core.neighbors.lists import NONE, RUN, Neighbors, last_hash, offer, pair_hash
 from mkcf.spans import spans
-from mkcf.types import Floats, Indices, Reals
+from mkcf.types import Block, Floats, Indices, Reals
 
 STRIP_ENTRIES = 2**17  # converted at once, where a tile is not made of native floats in C order
 STRIPE = 4096  # columns whose lists share a lock
 
 Place: TypeAlias = tuple[int, int]  # a row and a column of a tile
+# Sums in another order differ in their last bits. Rounded, they are alike for every layout.
+MEAN_BITS = 36
 
 
 def score_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
@@ -294,3 +297,54 @@ def mark_constant_rows(lists: Neighbors, marks: NDArray[np.bool_]) -> None:
                 if listed < 0:
                     marks[row] = False
                     break
+
+
+class KernelScaling(NamedTuple):
+    """A kernel rescaled to a unit diagonal, perhaps after centring it in feature space.
+
+    Entry (i, j) becomes (K_ij - offsets[i] - offsets[j]) * factors[i] * factors[j]. With m_i the
+    mean of row i and m the mean of all entries, centring gives K_ij - m_i - m_j + m. Both steps are
+    from Shawe-Taylor and Cristianini, "Kernel Methods for Pattern Analysis".
+    """
+
+    offsets: Floats
+    factors: Floats  # 0 for a sample with no length in feature space
+
+    @classmethod
+    def fit(cls, diagonal: Floats, row_means: Floats | None) -> "KernelScaling":
+        offsets, rounding = np.zeros_like(diagonal), 0.0
+        if row_means is not None:
+            largest = max(np.abs(diagonal).max(), np.abs(row_means).max())
+            rounding = np.ldexp(1.0, np.frexp(largest)[1] - MEAN_BITS)
+            means = np.round(row_means / rounding) * rounding
+            offsets = means - means.mean() / 2
+        squared_lengths = diagonal - 2 * offsets
+        has_length = squared_lengths > 4 * rounding
+        return cls(offsets, has_length / np.sqrt(np.where(has_length, squared_lengths, 1)))
+
+    def take(self, samples: Any) -> "KernelScaling":
+        return KernelScaling(self.offsets[samples], self.factors[samples])
+
+    def apply_to_new(self, rows: Block) -> Block:
+        """Rows of new samples, scaled but for their own factor, which they do not show."""
+        own = KernelScaling(np.zeros(1), np.ones(1))
+        if isinstance(rows, csr_array):
+            values = rescale(rows.data, own, self.take(rows.indices))
+            return csr_array((values, rows.indices, rows.indptr), rows.shape)
+        if self.offsets.any():
+            is_finite = np.isfinite(rows)
+            sums = rows.sum(axis=1, dtype=np.float64, where=is_finite, keepdims=True)
+            means = sums / np.maximum(is_finite.sum(axis=1, keepdims=True), 1)
+            own = own._replace(offsets=means - self.offsets.mean())
+        return rescale(rows, own, self)
+
+
+def rescale(values: NDArray[Any], rows: KernelScaling, columns: KernelScaling) -> Floats:
+    """All that `--kernel-scale` does to a value, given the scaling of its row and of its column.
+
+    Mirrored entries stay exactly equal, and a value that is not finite stays as it is.
+    """
+    with np.errstate(all="ignore"):
+        scaled = values - (rows.offsets + columns.offsets)
+        scaled *= rows.factors * columns.factors
+    return np.where(np.isfinite(values), scaled, values)

@@ -21,12 +21,11 @@ from mkcf.io.store.checkpoints import Workspace, open_workspace
 from mkcf.io.store.ownership import require_apart
 from mkcf.io.store.store import Store, StoreWriter, store_folder
 from mkcf.jobs.build.parts import Parts, Shares
-from mkcf.jobs.build.plan import BuildPlan, plan_build
-from mkcf.jobs.build.scheduler import DASK_MEMORY, Scheduler
-from mkcf.jobs.build.worker import BuildSpec
+from mkcf.jobs.build.plan import BuildPlan, feature_openers, plan_build
+from mkcf.jobs.build.scheduler import DASK_MEMORY, BuildSpec, Scheduler
 from mkcf.jobs.build.write_kernels import WRITING, among_all, write_links, write_ranking
 from mkcf.jobs.runtime import Runtime, versions
-from mkcf.jobs.search import choice, precomputed
+from mkcf.jobs.search import precomputed
 from mkcf.jobs.search.base import Opener, SearchContext
 from mkcf.jobs.views import fit_view
 from mkcf.memory import format_size, peak_memory, release_freed_memory
@@ -131,7 +130,7 @@ class _Build:
             return []
         room = self._plan.room - WRITING
         embedding = fit_view(one, self._options, self._runtime, room, self._writer)
-        return choice.openers(embedding, self._options) if searched else []
+        return feature_openers(embedding, self._options) if searched else []
 
     def _open(self, name: str, one: Input, opener: Opener, scratch: ScratchFile) -> Parts:
         plan, pool, reporter = self._plan, self._runtime.pool, self._runtime.reporter

@@ -13,9 +13,14 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from mkcf.core.neighbors.kernel_scale import KernelScaling
 from mkcf.core.neighbors.lists import Found, Neighbors, lists_memory
-from mkcf.core.neighbors.precomputed import STRIP_ENTRIES, Scoring, scan_tile, score_dtype
+from mkcf.core.neighbors.precomputed import (
+    STRIP_ENTRIES,
+    KernelScaling,
+    Scoring,
+    scan_tile,
+    score_dtype,
+)
 from mkcf.core.voting import NEW_ROWS, Nearest
 from mkcf.errors import InputError
 from mkcf.io.dataset.conventions import read_ids
@@ -144,12 +149,12 @@ def in_block(new: Input, store: Store, number: int, context: SearchContext) -> I
     top = 0
     for block in unchecked_blocks(source, memory):
         for span in spans(block.shape[0], height):
-            rows = block[span]
+            rows = scale.apply_to_new(block[span]) if scale else block[span]
             lists = Neighbors.empty(rows.shape[0], context.width, dtype)
             if isinstance(rows, csr_array):
-                _scan_sparse(rows, top, source.origin, scoring, scale, lists)
+                _scan_sparse(rows, top, source.origin, scoring, lists)
             else:
-                _scan_dense(rows, top, source.origin, scoring, scale, lists)
+                _scan_dense(rows, top, source.origin, scoring, lists)
             top += rows.shape[0]
             yield Nearest(_with_unit_length(lists) if scale else lists)
 
@@ -159,11 +164,9 @@ def _scan_dense(
     top: int,
     origin: str,
     scoring: Scoring,
-    scale: KernelScaling | None,
     lists: Neighbors,
 ) -> None:
-    scaled = scale.apply_to_new(rows) if scale else rows
-    if place := scan_tile(scaled, scoring, lists, rows.shape[1], 0):  # as rows below the old ones
+    if place := scan_tile(rows, scoring, lists, rows.shape[1], 0):  # as rows below the old ones
         raise invalid_entry(origin, rows[place], top + place[0], place[1])
 
 
@@ -172,14 +175,11 @@ def _scan_sparse(
     top: int,
     origin: str,
     scoring: Scoring,
-    scale: KernelScaling | None,
     lists: Neighbors,
 ) -> None:
     entries = rows.tocoo()
     found = Found(top + entries.row.astype(np.int32), entries.col.astype(np.int32), entries.data)
     places, columns, scores = require_valid(scoring, origin, found)
-    if scale:
-        scores = (scores * scale.factors[columns]).astype(scores.dtype)
     lists.merge_new(Found(places - top, columns, scores))
 
 

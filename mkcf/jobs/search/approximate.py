@@ -17,15 +17,23 @@ from mkcf.core.neighbors.ivf import (
     place_centers,
 )
 from mkcf.core.neighbors.lists import Neighbors
-from mkcf.core.neighbors.pairwise import GATHERED_ENTRIES, Linking, Panel, compare
-from mkcf.core.neighbors.sketch import WIDTHS, Sketcher
+from mkcf.core.neighbors.pairwise import GATHERED_ENTRIES, WIDTHS, Linking, Panel, Sketcher, compare
 from mkcf.core.parallel import Pool
 from mkcf.io.scratch import ScratchRows
 from mkcf.io.sources.protocol import Source
 from mkcf.jobs.search.base import Finds, Finished, Outcome, SearchContext, Tick
 from mkcf.jobs.search.exact import FINISHING_BYTES, FeatureSearch, outer_memory
-from mkcf.jobs.search.points import SMALL_BLOCK, Known, Queries, ScratchPoints, comparing_memory
-from mkcf.jobs.search.sketching import COLUMNS, fit_sketcher, sketching_memory, speedup
+from mkcf.jobs.search.points import (
+    COLUMNS,
+    SMALL_BLOCK,
+    Known,
+    Queries,
+    ScratchPoints,
+    comparing_memory,
+    fit_sketcher,
+    sketching_memory,
+    speedup,
+)
 from mkcf.memory import MIB
 from mkcf.spans import length, round_up, spans
 from mkcf.types import Arrays, Indices, Mask, Singles
@@ -155,7 +163,7 @@ class ApproximateSearch(FeatureSearch):
         return self._known.panel(rows, is_sketched=bool(self.index["bounded"]))
 
     def _panels(self, rows: slice, size: int) -> list[slice]:
-        visit_bits = 2 * len(self._ends)  # one for each cell, and their copy
+        visit_bits = 3 * len(self._ends)  # one for each cell, and two copies of them
         return self._points.panels(rows, self._context.width, size, visit_bits // 8)
 
     def _visit(self, rows: slice, tick: Tick) -> Finds:
@@ -164,14 +172,17 @@ class ApproximateSearch(FeatureSearch):
         first, last = rows.start // step * step, min(round_up(rows.stop, step), len(self._points))
         visits = self._cells.visitors(map(self._with_homes, spans(last, step, first)), width)
         panel = self._panel(rows)
-        for cell, piece in self._pieces:
+        is_visited = visits.any(axis=1)
+        pieces = [(cell, piece) for cell, piece in self._pieces if is_visited[cell]]
+        for cell, piece in pieces:
             bits = np.unpackbits(visits[cell])[rows.start - first : rows.stop - first]
             bits[max(0, piece.start - rows.start) : max(0, piece.stop - rows.start)] = 0
-            if len(guests := np.flatnonzero(bits.view(np.bool_))):
+            guests = np.flatnonzero(bits.view(np.bool_))
+            if len(guests):
                 hosts = self._panel(piece)
                 compare(panel, hosts, guests)
                 yield 0, self._known.learn(piece, hosts)
-            tick(length(rows) * float(index["visits"]) / len(self._pieces))
+            tick(length(rows) * float(index["visits"]) / len(pieces))
         yield 0, self._known.learn(rows, panel)
 
     def _with_homes(self, rows: slice) -> tuple[Singles, Indices]:

@@ -19,8 +19,14 @@ from mkcf.jobs.search.on_disk import (
     block_entries,
     merge_by_blocks,
 )
-from mkcf.jobs.search.points import Known, ScratchPoints, comparing_memory, pass_memory
-from mkcf.jobs.search.sketching import sketch_if_it_pays, sketching_memory
+from mkcf.jobs.search.points import (
+    Known,
+    ScratchPoints,
+    comparing_memory,
+    pass_memory,
+    sketch_if_it_pays,
+    sketching_memory,
+)
 from mkcf.memory import MIB
 from mkcf.spans import length, round_up, spans
 
@@ -62,7 +68,8 @@ class FeatureSearch(Search):
         context, points, shape = self._context, self._points, (self._samples, self._context.width)
         entries = block_entries(context.room - FINISHING_BYTES * self._samples)
         stored, largest = ScratchLists(context.scratch, *shape, np.float32), 0.0
-        for rows, lists in merge_by_blocks(finished(Found), shape, context.scratch, entries):
+        blocks = merge_by_blocks(finished(Found), shape, context.scratch, entries, context.pool)
+        for rows, lists in blocks:
             self._take_note(rows, lists)
             points.crowds.share_out(lists, rows.start)
             stored.put(rows, lists)

@@ -11,8 +11,9 @@ from mkcf.catalog import Ranking, Recipe
 from mkcf.core.jit import compiled
 from mkcf.core.kernels import SparseKernel, add_degrees, half_edges, kernel_rows
 from mkcf.core.neighbors.lists import NONE, Found, Neighbors
+from mkcf.core.parallel import Pool
 from mkcf.io.scratch import ScratchArray, ScratchFile
-from mkcf.spans import spans
+from mkcf.spans import length, spans
 from mkcf.types import Indices, Reals
 
 ENTRY_BYTES = 64  # for each entry of a block, with all the copies that are made of it
@@ -108,19 +109,25 @@ def joined(finds: Iterable[Found], entries: int) -> Iterator[Found]:
 
 
 def merge_by_blocks(
-    finds: Iterable[Found], shape: tuple[int, int], file: ScratchFile, entries: int
+    finds: Iterable[Found], shape: tuple[int, int], file: ScratchFile, entries: int, pool: Pool
 ) -> Iterator[tuple[slice, Neighbors]]:
-    """The float32 lists that some candidates make, for consecutive rows."""
+    """The float32 lists that some candidates make, for consecutive rows.
+
+    A second thread reads ahead, and merges one block while the caller uses another.
+    """
     samples, width = shape
     blocks = spans(samples, max(1, entries // width))
     shelves = Shelves(file, blocks, np.float32)
-    for found in joined(finds, entries // 2):
+    for found in pool.prefetch(joined(finds, entries // 2)):
         shelves.put(found, found.rows)
-    for number, rows in enumerate(blocks):
-        lists = Neighbors.empty(rows.stop - rows.start, width, np.float32)
+
+    def merge(number: int) -> tuple[slice, Neighbors]:
+        lists = Neighbors.empty(length(blocks[number]), width, np.float32)
         for found in shelves.pieces(number):
-            lists.merge(found, rows.start)
-        yield rows, lists
+            lists.merge(found, blocks[number].start)
+        return blocks[number], lists
+
+    return pool.prefetch(map(merge, range(len(blocks))))
 
 
 def even_blocks(read: ListReader, samples: int, entries: int) -> list[slice]:

@@ -1,17 +1,20 @@
-"""The three ways to scan a matrix of pairs: as a square, as a triangle, or entry by entry."""
+"""The three ways to scan a matrix of pairs: as a square, as a triangle, or entry by entry.
+
+A dense matrix is cut into parts, and those into tiles. Both are made of whole chunks.
+"""
 
 import math
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from itertools import product
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from mkcf.catalog import Links
 from mkcf.core.neighbors.forest import Forest, Sieve, forest_memory, sieve_memory
-from mkcf.core.neighbors.kernel_scale import KernelScaling
 from mkcf.core.neighbors.lists import Found, Neighbors, lists_memory
 from mkcf.core.neighbors.precomputed import (
     STRIP_ENTRIES,
@@ -26,18 +29,72 @@ from mkcf.core.neighbors.precomputed import (
 )
 from mkcf.errors import InputError
 from mkcf.io.sources.protocol import DenseSource, Half, Input, SparseSource, transposed
-from mkcf.jobs.search import tiling
 from mkcf.jobs.search.base import Finds, Tick, Toolbox
-from mkcf.jobs.search.tiling import Box, Shape
 from mkcf.memory import MIB
-from mkcf.spans import length, spans
+from mkcf.spans import length, round_up, spans
 from mkcf.types import Mask
 
+PART_ENTRIES = 2**28  # a gigabyte of float32: well under a minute, even from a slow disk
+LEAST_PART_ENTRIES = 2**22
+PARTS = 16  # aimed at, between those two sizes
+LEAST_PART_WIDTH = 4096  # A row's first columns nearly all enter its list, which is slow.
+
+Shape = tuple[int, ...]  # layers, rows, columns
 TILE_BYTES = 8 * MIB
 WHOLE_CHUNK_SIDE = 512  # Chunks so large are scanned as they are decoded, which saves a copy.
 BATCH_ENTRIES = 2**16  # of a sparse matrix
 BATCH_BYTES = 64  # for each of those, while they are filtered, scaled and renumbered
 FOUND_COPIES = 3  # of some lists, while what they hold is handed over
+
+
+class Box(NamedTuple):
+    layers: slice
+    rows: slice
+    columns: slice
+
+    @property
+    def entries(self) -> int:
+        return math.prod(map(length, self))
+
+
+def whole(source: DenseSource) -> Box:
+    return Box(*(slice(0, side) for side in source.shape))
+
+
+def chunk_shape(source: DenseSource) -> Shape:
+    return tuple(map(min, source.chunks, source.shape))
+
+
+def cut(box: Box, shape: Shape, half: Half | None = None) -> Iterator[Box]:
+    """The tiles of a box, row by row. With `half`, only the columns that reach into it."""
+    axes = (spans(side.stop, step, side.start) for side, step in zip(box, shape, strict=True))
+    for layers, rows, columns in product(*axes):
+        start = max(columns.start, rows.start) if half == "upper" else columns.start
+        stop = min(columns.stop, rows.stop) if half == "lower" else columns.stop
+        if start < stop:
+            yield Box(layers, rows, slice(start, stop))
+
+
+def part_shape(source: DenseSource) -> Shape:
+    """Bands of full rows where the chunks allow it; otherwise as wide as a part may be."""
+    layers, height, width = chunk_shape(source)
+    _, samples, columns = source.shape
+    entries = min(PART_ENTRIES, max(LEAST_PART_ENTRIES, math.prod(source.shape) // PARTS))
+    height = min(samples, max(1, entries // (layers * columns * height)) * height)
+    wide = round_up(max(entries // (layers * height), LEAST_PART_WIDTH), width)
+    return layers, height, columns if 2 * wide > columns else wide
+
+
+def tile_shape(source: DenseSource, part: Shape, fits: Callable[[Shape], bool]) -> Shape:
+    """One chunk, widened and then heightened while that fits."""
+    tile = chunk_shape(source)
+    for axis in (2, 1):
+        while tile[axis] < part[axis]:
+            larger = (*tile[:axis], min(2 * tile[axis], part[axis]), *tile[axis + 1 :])
+            if not fits(larger):
+                return tile
+            tile = larger
+    return tile
 
 
 def scoring_of(matrices: Input) -> Scoring:
@@ -94,11 +151,10 @@ class Scan(ABC):
 class SparseScan(Scan):
     """One part. An entry that is not stored is no neighbour."""
 
-    def __init__(
-        self, matrix: Input, source: SparseSource, width: int, scale: KernelScaling | None
-    ) -> None:
+    def __init__(self, matrix: Input, source: SparseSource, width: int) -> None:
         super().__init__(matrix, width)
-        self._source, self._scale, self.work = source, scale, [float(max(1, source.stored))]
+        self._source = source
+        self.work = [float(max(1, source.stored))]
 
     def least_memory(self) -> int:
         samples = self._source.shape[0]
@@ -119,8 +175,6 @@ class SparseScan(Scan):
                 inside = rows <= columns if half == "upper" else rows >= columns
                 found = Found(rows[inside], columns[inside], values[inside])
             rows, columns, scores = require_valid(self._scoring, self._source.origin, found)
-            if self._scale:
-                scores = self._scale.apply(scores, rows, columns).astype(self.dtype)
             rows, columns = samples[rows], samples[columns]
             lists.merge(Found(rows, columns, scores))
             if half:
@@ -169,17 +223,17 @@ class SquareScan(Scan):
 
     def __init__(self, matrices: Input, source: DenseSource, width: int) -> None:
         super().__init__(matrices, width)
-        self._source, self._tile = source, tiling.chunk_shape(source)
+        self._source, self._tile = source, chunk_shape(source)
         self._part, self._boxes = self._cut_parts()
         self.work = [float(box.entries) for box in self._boxes]
         self._sieves: Toolbox[list[Sieve]] = Toolbox()
 
     def _cut_parts(self) -> tuple[Shape, list[Box]]:
-        shape = tiling.part_shape(self._source)
-        return shape, list(tiling.cut(tiling.whole(self._source), shape))
+        shape = part_shape(self._source)
+        return shape, list(cut(whole(self._source), shape))
 
     def least_memory(self) -> int:
-        return self._shared_memory() + self._thread_memory(tiling.chunk_shape(self._source))
+        return self._shared_memory() + self._thread_memory(chunk_shape(self._source))
 
     def fit_into(self, room: int, threads: int) -> int:
         room -= self._shared_memory()
@@ -190,7 +244,7 @@ class SquareScan(Scan):
             return is_small and self._thread_memory(tile) <= room // threads
 
         if min(self._tile[1:]) < WHOLE_CHUNK_SIDE:
-            self._tile = tiling.tile_shape(self._source, self._part, fits)
+            self._tile = tile_shape(self._source, self._part, fits)
         return threads
 
     def _shared_memory(self) -> int:
@@ -229,7 +283,7 @@ class SquareScan(Scan):
     def _scan(self, box: Box, linking: list[tuple[Sieve, Worst]], tick: Tick) -> Finds:
         layers = range(box.layers.start, box.layers.stop)
         lists = [Neighbors.empty(length(box.rows), self._width, self.dtype) for _ in layers]
-        for tile in tiling.cut(box, self._tile):
+        for tile in cut(box, self._tile):
             own = slice(tile.rows.start - box.rows.start, tile.rows.stop - box.rows.start)
             corner = tile.rows.start, tile.columns.start
             for depth, matrix in enumerate(self._source.read(*tile)):
@@ -270,8 +324,8 @@ class TriangleScan(SquareScan):
 
     def _cut_parts(self) -> tuple[Shape, list[Box]]:
         """The longest rows come first, so that a band's rows were the earlier bands' columns."""
-        shape = *tiling.part_shape(self._source)[:2], self._source.shape[2]
-        bands = tiling.cut(tiling.whole(self._source), shape, self._half)
+        shape = *part_shape(self._source)[:2], self._source.shape[2]
+        bands = cut(whole(self._source), shape, self._half)
         return shape, sorted(bands, key=lambda box: (box.layers.start, -length(box.columns)))
 
     def _columns_memory(self) -> int:
@@ -305,9 +359,7 @@ class TriangleScan(SquareScan):
         columns = self._columns_of(layers)
         rows = [Neighbors.above(one.thresholds[box.rows].copy(), self._width) for one in columns]
         unread = box.entries
-        for tile in tiling.cut(
-            box._replace(columns=slice(0, len(samples))), self._tile, self._half
-        ):
+        for tile in cut(box._replace(columns=slice(0, len(samples))), self._tile, self._half):
             own = slice(tile.rows.start - top, tile.rows.stop - top)
             corner = tile.rows.start, tile.columns.start
             for depth, matrix in enumerate(self._source.read(*tile)):

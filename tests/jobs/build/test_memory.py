@@ -3,15 +3,17 @@
 import os
 import re
 import shutil
+from pathlib import Path
 
 import h5py
 import numpy as np
 import pytest
 import zarr
-from scipy.sparse import random_array, save_npz
+from scipy.sparse import diags_array, random_array, save_npz
 
 import mkcf
 from mkcf.core.quality.metrics import scores
+from mkcf.memory import BASELINE, MIB, Budget, cgroup_limit
 from mkcf.spans import spans
 from tests.helpers import blobs, labels_in, refused, run, write_zarr
 
@@ -56,16 +58,54 @@ def test_a_refusal_names_what_the_whole_build_needs():
     )
 
 
-def test_a_refusal_covers_inputs_that_take_much_memory_to_open():
+def test_inputs_that_take_much_memory_to_open_are_refused_a_step_at_a_time():
     X = np.ones((2000, 4000), np.float32)
     X[:, 0], X[5] = np.arange(2000), np.nan
     write_zarr("data.zarr", X.shape, X=X)
     options = {"missing": "skip", "dry_run": True}
-    with pytest.raises(mkcf.BudgetError, match="only the first step"):
+    with pytest.raises(mkcf.BudgetError, match="only the first step") as first:
         mkcf.build_kernels("data.zarr", max_memory="256M", **options)
-    with pytest.raises(mkcf.BudgetError) as refusal:
-        mkcf.build_kernels("data.zarr", max_memory="1M", **options)
-    mkcf.build_kernels("data.zarr", max_memory=refusal.value.needed, **options)
+    with pytest.raises(mkcf.BudgetError, match="This build does") as second:
+        mkcf.build_kernels("data.zarr", max_memory=first.value.needed, **options)
+    mkcf.build_kernels("data.zarr", max_memory=second.value.needed, **options)
+
+
+@pytest.mark.parametrize(("kind", "sizes"), [("features", (3, 9)), ("edges", (1, 4))])
+def test_memory_grows_with_the_samples_as_planned(kind, sizes):
+    rng, budgets, peaks = np.random.default_rng(0), [], []
+    for samples in (5000, *(100_000 * size for size in sizes)):  # The first may compile.
+        if kind == "features":
+            np.savez("data.npz", X=rng.random((samples, 2), np.float32))
+            options = "--search", "approx"
+        else:
+            save_npz(
+                "data.npz", diags_array([1.0, 1.0], offsets=[-1, 1], shape=(samples,) * 2).tocsr()
+            )
+            options = "--as", "kernel"
+        command = "build-kernels", "data.npz", "--force", *options
+        budgets.append(smallest_budget(*command))
+        peaks.append(run(*command, "--max-memory", f"{budgets[-1]}M").peak_mib)
+        assert peaks[-1] < budgets[-1]
+    assert 0.5 < (peaks[2] - peaks[1]) / (budgets[2] - budgets[1]) < 1.1
+
+
+@pytest.mark.parametrize(
+    ("line", "folder", "name"),
+    [
+        ("0::/slurm/job/step", "", "memory.max"),
+        ("4:memory:/slurm/job/step", "memory", "memory.limit_in_bytes"),
+    ],
+)
+def test_without_a_budget_the_limit_of_the_control_group_holds(line, folder, name):
+    Path("cgroup").write_text(f"7:cpu:/other\n{line}\n")
+    assert cgroup_limit(Path(), Path()) is None
+    for group, limit in (("slurm", 900 * MIB), ("slurm/job", 300 * MIB), ("slurm/job/step", "max")):
+        Path(folder, group).mkdir(parents=True)
+        Path(folder, group, name).write_text(f"{limit}\n")
+    budget = Budget(system_limit=cgroup_limit(Path(), Path())).less(6 * MIB)
+    assert budget.grant("A job", MIB) == 294 * MIB - BASELINE
+    with pytest.raises(mkcf.BudgetError, match="may use only 300M"):
+        budget.grant("A job", 200 * MIB)
 
 
 @pytest.mark.parametrize("kind", ["exact", "approx", "sparse", "wide"])

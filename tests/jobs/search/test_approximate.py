@@ -5,7 +5,6 @@ import pytest
 from scipy.sparse import csr_array
 
 import mkcf
-from mkcf.jobs.search import sketching
 from tests.helpers import run
 from tests.jobs.search.common import build, counts, recall
 
@@ -54,7 +53,7 @@ def test_rows_that_are_all_the_same(row):
 def test_the_bound_of_the_sketches_changes_nothing(monkeypatch):
     lists = []
     for cost in (0, 1e9):  # at which the bound always pays, and never does
-        monkeypatch.setattr(sketching, "LONE_PAIR_COST", cost)
+        monkeypatch.setattr("mkcf.jobs.search.points.LONE_PAIR_COST", cost)
         lists.append(build(wide(), scale="unit", search="approx"))
     np.testing.assert_array_equal(lists[0].indices, lists[1].indices)
     np.testing.assert_array_equal(lists[0].values, lists[1].values)

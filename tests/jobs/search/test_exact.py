@@ -7,9 +7,8 @@ import pytest
 from scipy.sparse import csr_array, save_npz
 
 from mkcf.core.neighbors.lists import Neighbors
-from mkcf.core.neighbors.pairwise import Panel, compare
-from mkcf.core.neighbors.sketch import Sketcher
-from mkcf.jobs.search import sketching
+from mkcf.core.neighbors.pairwise import Panel, Sketcher, compare
+from mkcf.memory import BASELINE, MIB
 from tests import twins
 from tests.helpers import refused, run
 from tests.jobs.search.common import build
@@ -46,7 +45,7 @@ def test_sketches_are_used_where_they_pay_and_change_nothing(preset, monkeypatch
     flat, noise = nearly_flat(3000, 400, rng), rng.standard_normal((3000, 400))
     options = {"scale": "none", "metric": "euclidean", "preset": preset, "neighbors": 5}
     plain = build(flat, **options)
-    monkeypatch.setattr(sketching, "LEAST_OPERATIONS", 0)
+    monkeypatch.setattr("mkcf.jobs.search.points.LEAST_OPERATIONS", 0)
     sketched = build(flat, **options)
     assert "Sketches" in sketched.notes and "Sketches" not in plain.notes
     np.testing.assert_array_equal(sketched.indices, plain.indices)
@@ -62,4 +61,5 @@ def test_the_plan_for_millions_of_sparse_features_is_enough_and_close(search):
     save_npz("x.npz", X)
     command = "build-kernels", "x.npz", "--search", search, "--max-memory"
     budget = int(re.search(r"--max-memory (\d+)M", refused(*command, "100M"))[1])
-    assert 0.65 * budget < run(*command, f"{budget}M").peak_mib < budget
+    peak, idle = run(*command, f"{budget}M").peak_mib, run(*command, "1G", "--dry-run").peak_mib
+    assert peak < budget and peak - idle > 0.6 * (budget - BASELINE / MIB)
