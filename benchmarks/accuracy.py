@@ -12,15 +12,14 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
+from scipy.sparse import csr_array, diags_array
 
 import mkcf
 from benchmarks import datasets, peers
 from benchmarks.datasets import FAMILIES, HELD_OUT
 from benchmarks.inputs import scratch
 from benchmarks.process import table_row
-from mkcf.core.graph.fusion import fused_affinity
-from mkcf.core.kernels import SparseKernel
-from mkcf.core.quality.metrics import contingency, scores
+from mkcf.core.metrics import contingency, scores
 from mkcf.io.store.store import Store
 from mkcf.jobs.views import load_embedding
 
@@ -54,12 +53,11 @@ class Bench:
 
     def graph(self, name):
         """The sum of the store's kernels."""
-        store = Store(self.store(name))
-        kernels = [
-            SparseKernel(*store.pattern_arrays(kernel.pattern), *store.kernel_arrays(number))
-            for number, kernel in enumerate(store.kernels)
-        ]
-        return fused_affinity(kernels, np.ones(len(kernels)))
+        kernels = mkcf.read_kernels(self.store(name))
+        degrees = (Store(self.store(name)).kernel_arrays(r)[1] for r in range(len(kernels)))
+        roots = (diags_array(np.sqrt(2 * degree)) for degree in degrees)
+        total = sum(root @ K @ root for root, K in zip(roots, kernels.values(), strict=True))
+        return csr_array(total - diags_array(total.diagonal()))
 
 
 @cache

@@ -20,7 +20,7 @@ from scipy.sparse import issparse, save_npz
 import mkcf
 from benchmarks.datasets import load
 from benchmarks.process import MKCF, measure, table_row
-from mkcf.core.quality.metrics import scores
+from mkcf.core.metrics import scores
 
 # Table 3's alpha, beta and lambda, then the ACC of Table 4 with its standard deviation.
 PUBLISHED = {

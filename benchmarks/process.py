@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mkcf.core.quality.metrics import scores
+from mkcf.core.metrics import scores
 
 MKCF = (sys.executable, "-m", "mkcf")
 

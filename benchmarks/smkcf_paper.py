@@ -8,7 +8,7 @@ import mkcf
 from benchmarks.datasets import load
 from benchmarks.inputs import scratch
 from benchmarks.process import table_row
-from mkcf.core.quality.metrics import scores
+from mkcf.core.metrics import scores
 
 # ACC, NMI over the larger entropy, ARI
 PUBLISHED = {

@@ -16,7 +16,7 @@ from benchmarks.contenders import REPEATS
 from benchmarks.datasets import load
 from benchmarks.inputs import KERNELS, mnist, scratch, write_counts, write_kernels
 from benchmarks.process import MKCF, accuracy, measure, table_row
-from mkcf.core.quality.metrics import scores
+from mkcf.core.metrics import scores
 
 ALL_FEATURES = "--scale", "unit"  # as the peers search: no principal components
 

@@ -14,9 +14,8 @@ from mkcf.api import (
     sweep,
 )
 from mkcf.errors import BudgetError, InputError, MkcfError, UsageError
-from mkcf.prediction import Prediction
 from mkcf.progress import Reporter
-from mkcf.result import Result
+from mkcf.result import Prediction, Result
 from mkcf.version import __version__
 
 if TYPE_CHECKING:

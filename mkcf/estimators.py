@@ -145,7 +145,7 @@ class SMKCF(_Clusterer):
         metric: How to compare them.
         preset: "paper" follows the method's paper in every step.
         search: "approx" is far faster on many samples.
-        n_init: How many starts to take the consensus of; or, under "paper", the best of.
+        n_init: How many halvings judge the levels; or, under "paper", how many starts are tried.
         max_iter: The most iterations of the factorization.
         tol: The relative change at which it stops.
         random_state: An integer gives the same labels as that `--seed`.
@@ -154,7 +154,7 @@ class SMKCF(_Clusterer):
         min_size: The smallest group that may be a cluster.
 
     Attributes:
-        labels_: Each sample's cluster. They are numbered from 0 by falling size.
+        labels_: Each sample's cluster. They are numbered from 0 by falling size; -1 is none.
         confidence_: How firmly each sample belongs to its cluster, from 0 to 1.
         n_clusters_: How many clusters there are.
         n_iter_: How many iterations were run.

@@ -71,6 +71,11 @@ def parse_weights(weights: str | Mapping[str, float]) -> tuple[Weight, ...]:
     return parsed
 
 
+def require_confidence(least: float | None) -> None:
+    if least is not None and not 0 <= least <= 1:
+        raise UsageError(f"--min-confidence must be from 0 to 1, not {least}.")
+
+
 @dataclass(frozen=True)
 class ReadOptions:
     """How to read inputs. None leaves the choice to the reader."""
@@ -169,6 +174,7 @@ class ClusterOptions:
     nmf: NmfOptions = NmfOptions()
     min_size: int | None = None
     weights: tuple[Weight, ...] = ()
+    min_confidence: float | None = None
 
     def __post_init__(self) -> None:
         require_choice("--method", self.method, Method)
@@ -179,6 +185,7 @@ class ClusterOptions:
         require_at_least("--max-iter", self.max_iter, 0)
         require_at_least("--tol", self.tol, 0)
         require_at_least("--min-size", self.min_size, 1)
+        require_confidence(self.min_confidence)
         self.nmf.require_terms_of(self.method)
 
 

@@ -12,8 +12,8 @@ class Preset:
     scaling: tuple[Scale, Metric] | None  # None: chosen from the data
     # The SMKCF paper's twelve polynomial and Gaussian kernels, or else three locally scaled ones.
     published_kernels: bool
-    # Whether every method starts from the multilevel partition, or else as its paper does.
-    multilevel_start: bool
+    # Whether every method starts from a cut of the tree, or else as its paper does.
+    starts_from_tree: bool
     smkcf_iterations: int
     nmf_iterations: int
     nmf_neighbors: int | None  # None: as many as the kernels have
@@ -28,8 +28,8 @@ DEFAULT = Preset(
     neighbors=20,
     scaling=None,
     published_kernels=False,
-    multilevel_start=True,
-    smkcf_iterations=10,
+    starts_from_tree=True,
+    smkcf_iterations=20,
     nmf_iterations=20,
     nmf_neighbors=None,
     nmf_weights=(300, 1, 10),
@@ -41,7 +41,7 @@ PAPER = Preset(
     neighbors=10,
     scaling=("unit", "euclidean"),
     published_kernels=True,
-    multilevel_start=False,
+    starts_from_tree=False,
     smkcf_iterations=100,
     nmf_iterations=500,
     nmf_neighbors=7,

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import mkcf
-from mkcf.core.quality.metrics import scores
+from mkcf.core.metrics import scores
 from tests.helpers import blobs, gaussian_kernel
 
 pytest.importorskip("sklearn")

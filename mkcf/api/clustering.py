@@ -13,6 +13,7 @@ from mkcf.api.keywords import (
     cluster_options,
 )
 from mkcf.errors import UsageError
+from mkcf.options import ClusterOptions
 from mkcf.progress import Reporter
 from mkcf.result import Result
 
@@ -22,6 +23,7 @@ def cluster(
     clusters: int | Literal["auto"] = "auto",
     output: Location | None = None,
     *,
+    threshold: float | None = None,
     max_memory: int | str | None = None,
     threads: int | None = None,
     reporter: Reporter | None = None,
@@ -33,6 +35,8 @@ def cluster(
         store: A folder that `build_kernels` wrote.
         clusters: How many clusters to make. With "auto" mkcf chooses, and may find only one.
         output: A folder for the result. Without it, nothing is written.
+        threshold: In place of `clusters`: two samples share a cluster if a chain of pairs joins
+            them, each at least this near. It is a least similarity or a greatest distance.
         max_memory: The most that the whole process may take, in bytes or as text such as "512M".
         threads: How many to use. The default is one for each core.
         reporter: Receives notes, warnings and progress. By default nothing is said.
@@ -40,8 +44,8 @@ def cluster(
             `min_size`, `weights={"rna": 2}` and so on.
 
     Returns:
-        The labels, their confidence and the factors. After "auto", `run["choice"]` holds the
-        `verdict` on how clear the choice was, and the `runners_up`.
+        The labels, their confidence, the levels, the representatives and the factors. After "auto",
+        `run["choice"]` holds the `verdict` on how clear the choice was, and the `runners_up`.
 
     Raises:
         InputError: The store is missing or damaged, or has too few samples for `clusters`.
@@ -57,13 +61,18 @@ def cluster(
         raise UsageError(f'clusters is a number or "auto", not {clusters!r}.')
     settled = cluster_options(options)
     count = None if isinstance(clusters, str) else operator.index(clusters)
+    if threshold is not None:
+        _require_no_factorization(count, settled)
 
     from mkcf.io.store.store import Store
     from mkcf.jobs import runtime
     from mkcf.jobs.cluster import job
+    from mkcf.jobs.cluster.threshold import cluster_at
 
     folder = None if output is None else Path(output)
     with runtime.start(max_memory, threads, reporter) as running:
+        if threshold is not None:
+            return cluster_at(Store(Path(store)), float(threshold), settled, folder, running)
         return job.cluster(Store(Path(store)), count, settled, folder, running)
 
 
@@ -108,8 +117,17 @@ def sweep(
 
     from mkcf.io.store.store import Store
     from mkcf.jobs import runtime
-    from mkcf.jobs.cluster import sweep as job
+    from mkcf.jobs.cluster import job
 
     folder = None if output is None else Path(output)
     with runtime.start(max_memory, threads, reporter) as running:
         return job.sweep(Store(Path(store)), counts, settled, folder, running)
+
+
+def _require_no_factorization(clusters: int | None, options: ClusterOptions) -> None:
+    if clusters is not None:
+        raise UsageError("--threshold decides the number of clusters. Leave out -k.")
+    for name in ("method", "restarts", "max_iter", "tol"):
+        if getattr(options, name) != getattr(ClusterOptions(), name):
+            flag = name.replace("_", "-")
+            raise UsageError(f"--threshold runs no factorization. Leave out --{flag}.")

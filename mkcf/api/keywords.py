@@ -89,6 +89,7 @@ class ClusterKeywords(TypedDict, total=False):
     encoder: bool
     feature_norm: FeatureNorm | None
     min_size: int | None
+    min_confidence: float | None
     weights: Mapping[str, float] | str | None
 
 

@@ -9,11 +9,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
 from mkcf.api.keywords import Location, ReadKeywords, optional_path, read_options, refuse_pipe
-from mkcf.errors import UsageError
-from mkcf.options import require_at_least
-from mkcf.prediction import Prediction
+from mkcf.options import require_at_least, require_confidence
 from mkcf.progress import SILENT, Reporter
-from mkcf.result import Result
+from mkcf.result import Prediction, Result
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -204,8 +202,7 @@ def predict(
         array([2, 2, 9], dtype=int32)
     """
     read = read_options(reading)
-    if min_confidence is not None and not 0 <= min_confidence <= 1:
-        raise UsageError(f"--min-confidence must be from 0 to 1, not {min_confidence}.")
+    require_confidence(min_confidence)
 
     from mkcf.jobs import runtime
     from mkcf.jobs.fitted import Fitted

@@ -27,6 +27,10 @@ def cluster(
         Option("--clusters", "-k", metavar="C", help="How many, auto, or 2..20 or 5,8 to compare."),
     ] = "auto",
     store: Annotated[str, Argument(metavar="[STORE]")] = api.DEFAULT_STORE,
+    threshold: Annotated[
+        float | None,
+        Option(metavar="T", help="In place of -k: join samples that are at least this near."),
+    ] = None,
     method: Annotated[Method, Option(help="The factorization.")] = "smkcf",
     output: Annotated[
         str | None,
@@ -41,9 +45,12 @@ def cluster(
         str | None, Option(metavar="NAME=W,...", help="Weigh kernels or arrays by hand.")
     ] = None,
     min_size: Annotated[int | None, _count("The smallest group that may be a cluster.")] = None,
+    min_confidence: Annotated[
+        float | None, Option(metavar="P", help="Samples under it get the label -1.")
+    ] = None,
     seed: Annotated[int, _count("Of the random numbers.")] = 0,
     restarts: Annotated[
-        int | None, _count("Take the consensus of N starts; the best, under --preset paper.")
+        int | None, _count("Judge the levels on N halvings; under --preset paper, N starts.")
     ] = None,
     max_iter: Annotated[int | None, _count("Stop after N iterations.")] = None,
     tol: Annotated[float | None, Option(metavar="X", help="Stop at a smaller change.")] = None,
@@ -69,6 +76,7 @@ def cluster(
         kernels=shared.names(kernels),
         weights=weights,
         min_size=min_size,
+        min_confidence=min_confidence,
         seed=seed,
         restarts=restarts,
         max_iter=max_iter,
@@ -87,15 +95,19 @@ def cluster(
         "threads": threads,
         "reporter": Console(quiet),
     }
-    folder = None if output == "-" else output or f"{method}-{kind}"
+    name = f"{method}-{kind}" if threshold is None else f"threshold-{threshold:.15g}"
+    folder = None if output == "-" else output or name
 
     from mkcf.io.store import results
     from mkcf.io.store.store import Store
 
-    if kind == "sweep":
+    if kind == "sweep" and threshold is None:
         lines = iter([results.table(api.sweep(store, counts, folder, **running, **options))])
     else:
-        result = api.cluster(store, counts[0] if counts else "auto", folder, **running, **options)
+        count = counts[0] if counts else None
+        result = api.cluster(
+            store, count or "auto", folder, threshold=threshold, **running, **options
+        )
         lines = results.labels_table(result, Store(Path(store)))
     if folder is None:
         emit(lines)

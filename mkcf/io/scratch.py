@@ -17,6 +17,13 @@ from mkcf.io.binary import LARGEST_TRANSFER, BinaryFile
 from mkcf.types import Block, Indices
 
 
+def scratch_folder(output: Path | None) -> Path | None:
+    """Beside the output if possible, since the system's temporary folder may be in memory."""
+    folders = output.resolve().parents if output else [Path.cwd()]
+    nearest = next(folder for folder in folders if folder.exists())
+    return nearest if output or os.access(nearest, os.W_OK) else None
+
+
 class ScratchFile(BinaryFile):
     """A nameless file, which the system removes however the process ends."""
 

@@ -9,16 +9,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from mkcf.core.quality.metrics import scores
+from mkcf.core.metrics import scores
 from mkcf.errors import InputError, UsageError
 from mkcf.io.dataset.labels import Labelling, labels_from_values, read_labels
 from mkcf.io.ids import Identity, Texts, locate, no_order, repeats
 from mkcf.io.store.results import REMEDY, ResultFolder, is_result
 from mkcf.io.store.sweeps import Sweep, is_sweep
 from mkcf.options import ReadOptions
-from mkcf.prediction import Prediction
 from mkcf.progress import Reporter
-from mkcf.result import Result
+from mkcf.result import Prediction, Result
 from mkcf.types import Mask, Positions
 
 Given = str | os.PathLike[str] | Result | Prediction | ArrayLike

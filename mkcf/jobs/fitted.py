@@ -1,24 +1,19 @@
 """Finished work, opened again: a result with the store that it came from."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from mkcf.core.kernels import SparseKernel
 from mkcf.errors import InputError
-from mkcf.io.scratch import ScratchFile
 from mkcf.io.store import sweeps
-from mkcf.io.store.results import ResultFolder
+from mkcf.io.store.results import ResultFolder, read_factor
 from mkcf.io.store.store import Store, read_recipe
-from mkcf.jobs.cluster.job import scratch_folder
-from mkcf.jobs.kernel_cache import KernelCache
-from mkcf.memory import Budget, release_freed_memory
 from mkcf.result import Result, dense, held_arrays
+from mkcf.types import Indices, Labels
 
 
 class Fitted:
@@ -41,7 +36,9 @@ class Fitted:
             opened = ResultFolder(result)
             self.name, self.run, folder = str(result), opened.run, result
             factors = opened.factors()
-            self._has, self._read, self.trace = factors.__contains__, factors.read, opened.trace
+            self._has = lambda name: name in factors or f"{name}/data" in factors
+            self._read = lambda name, rows: read_factor(factors, name, rows, self.clusters)
+            self.trace = opened.trace
         self.store = self._find_store(store, folder)
         self.samples: int = self.run["samples"]
         self.clusters: int = self.run["clusters"]
@@ -55,17 +52,13 @@ class Fitted:
         """The labels, the confidence or a factor."""
         return self._read(name, rows)
 
-    @contextmanager
-    def kernels(
-        self, job: str, working: int, budget: Budget, output: Path
-    ) -> Iterator[Sequence[SparseKernel]]:
-        """The run's kernels, one at a time. `job` is refused unless `working` more bytes fit."""
-        with ScratchFile(scratch_folder(output)) as scratch:
-            kernels = KernelCache(self.store, self.recipes, scratch)
-            budget.grant(job, kernels.largest + max(working, kernels.loading_memory))
-            kernels.load(0)
-            release_freed_memory()
-            yield kernels
+    def levels(self) -> dict[str, Labels]:
+        """From coarse to fine. Only the default SMKCF makes any."""
+        return {name: self.read(f"levels/{name}") for name in self.run.get("levels", ())}
+
+    def representatives(self) -> Indices | None:
+        """The row of each cluster's most central member. Results before 0.3.0 have none."""
+        return self.read("representatives") if "representatives" in self else None
 
     def _find_store(self, stated: Path | None, folder: Path | None) -> Store:
         record = self.run["store"]

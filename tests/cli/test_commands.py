@@ -14,7 +14,7 @@ import zarr
 
 import mkcf
 from benchmarks.process import MKCF, measure
-from mkcf.core.quality.metrics import scores
+from mkcf.core.metrics import scores
 from tests.helpers import blobs, gaussian_kernel, labels_in, read_tsv, refused, run, write_zarr
 
 

@@ -11,7 +11,7 @@ from scipy.io import mmread
 from scipy.sparse import csr_array, eye_array, load_npz
 
 import mkcf
-from mkcf.core.quality.metrics import scores
+from mkcf.core.metrics import scores
 from mkcf.io.store import h5ad, results
 from mkcf.io.store.store import Store
 from mkcf.jobs.export import annotations

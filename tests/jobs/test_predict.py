@@ -12,7 +12,7 @@ from scipy.sparse import coo_array, csc_array, csr_array, random_array, save_npz
 import mkcf
 from benchmarks.datasets import load
 from mkcf.core import voting
-from mkcf.core.quality.metrics import contingency, scores
+from mkcf.core.metrics import contingency, scores
 from tests.helpers import blobs, needs_data, read_tsv, refused, run, squared_distances, write_zarr
 from tests.io.dataset.common import Said
 

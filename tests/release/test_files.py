@@ -11,7 +11,7 @@ import pytest
 import scipy.sparse
 
 import mkcf
-from mkcf.core.quality.metrics import scores
+from mkcf.core.metrics import scores
 from mkcf.io.store.store import Store
 from mkcf.options import BuildOptions, identity
 from tests.helpers import labels_in, read_tsv, run

@@ -1,1 +1,1 @@
-"""Partitioning the weighted graph that the kernels make together."""
+"""From lists of neighbours to a graph, its tree, and the cuts of that tree."""

@@ -1,139 +1,268 @@
-"""One graph from many kernels, and how far each kernel agrees with a clustering."""
+"""One graph from the lists of one or more arrays, and the groups that are plainly apart in it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
-from scipy.sparse import csr_array
 
-from mkcf.core.graph.csr import Graph, Rows, sum_within, trimmed
+from mkcf.catalog import Links, Ranking, Recipe
+from mkcf.core.graph.edges import Edges, Graph, Workspace, block_edges, join, make_edges
+from mkcf.core.graph.tuning import (
+    AGREEMENT_POWER,
+    BRIDGE_WEIGHT,
+    MOST_GAIN,
+    PLAIN_GAP,
+    PLAIN_SHARE,
+)
 from mkcf.core.jit import compiled
-from mkcf.core.kernels import SparseKernel
-from mkcf.types import Floats, Indices, Labels, Singles
+from mkcf.core.kernels import list_shares
+from mkcf.core.neighbors.lists import NONE, Neighbors
+from mkcf.spans import spans
+from mkcf.types import Floats, Indices, Labels, Mask, Reals
+
+SOME_PAIRS = 2**16  # stand for all the listed ones
 
 
-def row_limit(samples: int) -> int:
-    """How many edges a sample keeps: 36, or more while the graph stays under 1.5 million."""
-    return min(samples, max(36, min(512, 1_500_000 // samples)))
+@dataclass(frozen=True)
+class Lists:
+    """What a store knows of one array, and the kernels that are wanted from it."""
+
+    ranking: Ranking
+    kernels: dict[Recipe, float]  # each with its share of the array's weight
+    shape: tuple[int, int]  # samples, neighbours
+    read: Callable[[slice], Neighbors]
+    forest: Callable[[], Links | None]  # with scores for values, from the best to the worst
+    # Groups of copies fill their own lists. If there are many, this gives pairs that join each
+    # group to those around it, and what they would weigh if the lists went on.
+    around_copies: Callable[[Labels], tuple[Links, Floats] | None]
 
 
-def fusion_memory(samples: int) -> int:
-    """Peak bytes of `fuse`, beyond the one kernel that is loaded."""
-    return samples * (8 * row_limit(samples) + 56)
+class Fused(NamedTuple):
+    graph: Graph
+    bridges: Callable[[Labels], Edges]  # the nearest pairs that join these groups to each other
+    partitions: list[Labels]  # into groups that are plainly apart, from the finest
 
 
-def fuse(kernels: Sequence[SparseKernel], weights: ArrayLike) -> Graph:
-    """sum_r weight_r A_r, where a row that outgrows `row_limit` drops its weakest edges.
+class Array:
+    """One array's lists, with the lengths of their edges measured."""
 
-    A sample that has no edges in some kernels has its others raised to make up for them.
-    """
-    shares, scales = np.asarray(weights, np.float64), {}
-    present: Floats = np.zeros(1)
-    scale, entries = 0, 0
-    for r in np.flatnonzero(shares).tolist():
-        kernel = kernels[r]
-        # An array's kernels come one after another, and widen.
-        scales[r] = scale = scale + 1 if len(kernel.data) >= entries else 1
-        entries, present = len(kernel.data), present + shares[r] * (kernel.degree > 0)
-        del kernel
-    # An edge is multiplied by the geometric mean of the boosts of its ends.
-    boosts = shares.sum() / np.where(present > 0, present, np.inf)
-    table = _Table.empty(len(boosts))
-    # Each array's narrowest kernel goes first: a newcomer can't displace a sum of several scales.
-    for r in sorted(scales, key=lambda r: (scales[r], -shares[r])):
-        table.add(kernels[r], shares[r] * boosts)
-    return table.packed()
+    def __init__(self, lists: Lists, workspace: Workspace) -> None:
+        self._lists, self._workspace = lists, workspace
+        samples, width = lists.shape
+        self._spans = spans(samples, max(1, block_edges(samples) // (2 * width)))
+        self._needs_positive = (
+            lists.ranking.measure == "similarity" and lists.ranking.zero_is_unrelated
+        )
+        self.has_list = np.zeros(samples, np.bool_)
+        self._edge_counts = np.zeros(samples, np.int32)
+        self._best = -np.inf  # of all scores
+        self._diagonal: Reals | None = None
+        self.some_pairs = self._survey()
+        lengths = self._lengths(self.some_pairs)
+        if not lengths.any():
+            lengths = self._lengths(self.forest())
+        self._median = float(np.median(lengths[lengths > 0])) if lengths.any() else 1.0
+        self.gaps = self._find_gaps()
+
+    def graph(self, flatten: bool = False, only: Mask | None = None) -> Graph:
+        """The sum of the array's kernels: Eq. 1 and 2 of the SMKCF paper.
+
+        With `flatten`, a list's first ranks count for less. `only` picks the lists to use.
+        """
+
+        def edges_of(rows: slice | Edges) -> Edges:
+            if not isinstance(rows, slice):
+                return rows
+            block = self._lists.read(rows)
+            shares = np.zeros(block.indices.shape)
+            for recipe, weight in self._lists.kernels.items():
+                own = list_shares(recipe, self._lists.ranking, block)[1]
+                shares[:, : own.shape[1]] += weight * own
+            if flatten:
+                shares = np.sqrt(shares)
+                shares /= np.maximum(shares.sum(axis=1, keepdims=True), 1e-300)
+            if only is not None:
+                shares *= only[rows, None]
+            is_edge = shares > np.finfo(np.float32).tiny
+            return self._edges(_pairs(rows, block, is_edge), shares[is_edge] / 2)
+
+        items: list[slice | Edges] = [*self._spans]
+        if only is None:
+            items.append(self._around(self.links_within(0.0)))
+        return Graph(edges_of, items, self._edge_counts, self._workspace)
+
+    def bridges(self, groups: Labels) -> Edges:
+        """Edges between groups that the lists may leave apart only because they are short."""
+        forest = self.forest()
+        nearest = forest.take(groups[forest.first] != groups[forest.second])
+        around = [self._around(self.links_within(gap)) for gap in self.gaps[:1]]
+        return join([self._edges(nearest, BRIDGE_WEIGHT), *around])
+
+    def forest(self) -> Links:
+        forest = self._lists.forest() or Links(*np.empty((3, 0), np.int32))
+        return forest.take(forest.values > 0) if self._needs_positive else forest
+
+    def links_within(self, remoteness: float) -> Links:
+        forest = self.forest()
+        return forest.take(self._remoteness(forest.values) <= remoteness)
+
+    def _survey(self) -> Links:
+        """Count the edges, and return some of them, taken evenly."""
+        samples, width = self._lists.shape
+        stride = 1 + samples * width // SOME_PAIRS
+        taken, diagonals = [], []
+        blocks = self._workspace.map(self._lists.read, self._spans)
+        for rows, block in zip(self._spans, blocks, strict=True):
+            is_edge = self._is_edge(block)
+            self.has_list[rows] = is_edge[:, 0]
+            self._edge_counts[rows] += width
+            np.add.at(self._edge_counts, block.indices[is_edge], 1)
+            self._best = max(self._best, float(block.scores[:, 0].max()))
+            is_edge[np.arange(rows.start, rows.stop) % stride > 0] = False
+            taken.append(_pairs(rows, block, is_edge))
+            if self._lists.ranking.sign > 0:
+                diagonals.append(block.diagonal)
+        if any((diagonal > 0).any() for diagonal in diagonals):
+            self._diagonal = np.concatenate(diagonals)
+            self._best = max(self._best, float(self._diagonal.max()))
+        return Links(*map(np.concatenate, zip(*taken, strict=True)))
+
+    def _around(self, copies: Links) -> Edges:
+        """The edges around the groups that these links join, spread over the groups' members."""
+        if not len(copies.values):
+            return join([])
+        groups = components(len(self.has_list), [copies])
+        found = self._lists.around_copies(groups)
+        if not found:
+            return join([])
+        pairs, weights = found
+        counts = np.ceil(weights).astype(np.int64)
+        pairs = pairs.take(np.repeat(np.arange(len(counts)), counts))
+        members, sizes = np.argsort(groups, kind="stable"), np.bincount(groups)
+        starts, turns = np.cumsum(sizes) - sizes, np.arange(counts.sum())
+        first, second = (
+            members[starts[groups[end]] + turns % sizes[groups[end]]] for end in pairs[:2]
+        )
+        return self._edges(
+            Links(first, second, pairs.values), np.repeat(weights / counts, counts) / 2
+        )
+
+    def _edges(self, pairs: Links, affinity: Floats | float) -> Edges:
+        gain = self._median / np.maximum(self._lengths(pairs), self._median / MOST_GAIN)
+        closeness = np.maximum(affinity * gain, np.finfo(np.float32).tiny)
+        return make_edges(pairs.first, pairs.second, affinity, closeness)
+
+    def _is_edge(self, block: Neighbors) -> Mask:
+        is_listed: Mask = block.indices != NONE
+        return is_listed & (block.scores > 0) if self._needs_positive else is_listed
+
+    def _lengths(self, pairs: Links) -> Floats:
+        """Distances, in the kernel's own space if its diagonal is known."""
+        if self._diagonal is not None:
+            ends = self._diagonal[pairs.first] / 4.0 + self._diagonal[pairs.second] / 4.0
+            return np.asarray(np.sqrt(np.maximum(ends - pairs.values / 2.0, 0)), np.float64)
+        # The best pair of a kernel with no diagonal need not be a pair of copies.
+        return self._remoteness(pairs.values) + (0.01 if self._needs_positive else 0)
+
+    def _remoteness(self, scores: Reals) -> Floats:
+        """A length that follows from the score alone, and so keeps the order of the forest."""
+        scores = scores.astype(np.float64)
+        if self._lists.ranking.sign < 0:
+            is_squared = self._lists.ranking.measure == "sqeuclidean"
+            return np.sqrt(np.abs(scores)) if is_squared else np.maximum(-scores, 0)
+        if self._needs_positive:
+            return np.asarray(np.maximum(np.log(self._best / scores), 0))
+        return np.sqrt(np.maximum(self._best - scores, 0))
+
+    def _find_gaps(self) -> list[float]:
+        """The remoteness just under each plain gap's far side, from the lowest."""
+        steps = self._remoteness(self.forest().values)
+        steps = steps[steps > 0]
+        jumps = np.flatnonzero(steps[1:] >= PLAIN_GAP * steps[:-1]) + 1
+        # A pair's value in a list and in the forest may differ by rounding.
+        gaps = 0.99 * steps[jumps[jumps >= PLAIN_SHARE * len(steps)]]
+
+        def are_empty(rows: slice) -> list[bool]:
+            block = self._lists.read(rows)
+            listed = self._remoteness(block.scores[self._is_edge(block)])
+            return [not ((listed < gap) & (listed > gap / PLAIN_GAP)).any() for gap in gaps]
+
+        if len(gaps):
+            gaps = gaps[np.all(list(self._workspace.map(are_empty, self._spans)), axis=0)]
+        return list(gaps.tolist())
 
 
-def fused_affinity(kernels: Sequence[SparseKernel], weights: ArrayLike) -> csr_array:
-    """The fused graph as a symmetric matrix with no diagonal; it takes 4 x `fusion_memory`."""
-    graph = fuse(kernels, weights)
-    rows = csr_array((graph.data, graph.indices, graph.indptr), (graph.nodes, graph.nodes))
-    rows.sort_indices()
-    return rows.maximum(rows.T)
+def fuse(arrays: Sequence[Array], weights: Floats, fallbacks: Sequence[Array] = ()) -> Fused:
+    """The graph of these arrays. A sample that none of them has takes its lists in `fallbacks`."""
+    lacking = ~np.any([array.has_list for array in arrays], axis=0)
+    helpful = [array for array in fallbacks if (array.has_list & lacking).any()]
+    graph = _sum_of(arrays, weights) if len(arrays) > 1 else arrays[0].graph()
+    if helpful:
+        borrowed = [array.graph(only=lacking) for array in helpful]
+        graph = Graph.sum([graph, *borrowed], lambda _, edges: edges)
+
+    def bridges(groups: Labels) -> Edges:
+        own = (array.bridges(groups) for array in arrays)
+        return join(_rescaled(e, w * e["affinity"]) for e, w in zip(own, weights, strict=True))
+
+    # Groups are plainly apart only if they are so in every array.
+    partitions = [
+        components(graph.nodes, list(map(Array.links_within, arrays, gaps)))
+        for gaps in zip(*(array.gaps for array in arrays), strict=False)
+    ]
+    return Fused(graph, bridges, partitions)
 
 
-def affinity_within(kernel: SparseKernel, labels: Labels, values: Floats) -> Floats:
-    """A x, using only the edges whose two ends share a label."""
-    root = np.sqrt(kernel.degree, dtype=np.float64)
-    scaled = root * values
-    # K's diagonal is 1/2, and A has none.
-    return np.maximum(root * (2 * sum_within(Rows(*kernel[:3]), labels, scaled) - scaled), 0)
+def _pairs(rows: slice, block: Neighbors, chosen: Mask) -> Links:
+    firsts = np.repeat(np.arange(rows.start, rows.stop, dtype=np.int32), chosen.sum(axis=1))
+    return Links(firsts, block.indices[chosen], block.scores[chosen])
 
 
-def agreement(kernel: SparseKernel, labels: Labels) -> float:
-    """The share of a kernel's edge weight that lies inside clusters, less the share by chance."""
-    volume = np.bincount(labels, kernel.degree)
-    if not (total := volume.sum()):
-        return 0.0
-    inside = affinity_within(kernel, labels, np.ones(len(labels))).sum()
-    return float(inside / total - np.sum((volume / total) ** 2))
+def _sum_of(arrays: Sequence[Array], weights: Floats) -> Graph:
+    """That several arrays list a pair says more than its rank in one of them."""
+    present = sum(weight * array.has_list for array, weight in zip(arrays, weights, strict=True))
+    # A sample that is absent from some arrays has its edges in the others raised.
+    boost = np.where(present > 0, present, 1) ** -0.5
+
+    def lowered(number: int, edges: Edges) -> Edges:
+        share = weights[number] * boost[edges["row"]] * boost[edges["column"]]
+        return _rescaled(edges, (share * edges["affinity"]) ** AGREEMENT_POWER)
+
+    def raised(_: int, edges: Edges) -> Edges:
+        return _rescaled(edges, edges["affinity"] ** (1 / AGREEMENT_POWER))
+
+    total = Graph.sum([array.graph(flatten=True) for array in arrays], lowered)
+    return Graph.sum([total], raised)
 
 
-class _Table(NamedTuple):
-    """Rows of a fixed width, filled kernel by kernel and then packed in place."""
+def _rescaled(edges: Edges, affinity: Reals) -> Edges:
+    """The edges with another affinity, and the same gain for their length."""
+    tiny = np.finfo(np.float32).tiny
+    gain = edges["closeness"] / np.maximum(edges["affinity"], tiny)
+    edges["closeness"] = np.maximum(gain * affinity, tiny)
+    edges["affinity"] = affinity
+    return edges
 
-    indices: Indices
-    data: Singles
-    lengths: NDArray[np.int64]
-    width: int
 
-    @classmethod
-    def empty(cls, samples: int) -> "_Table":
-        width = row_limit(samples)
-        indices, data = np.empty(samples * width, np.int32), np.empty(samples * width, np.float32)
-        return cls(indices, data, np.zeros(samples, np.int64), width)
-
-    def add(self, kernel: SparseKernel, weights: Floats) -> None:
-        root = np.sqrt(2 * weights * kernel.degree)
-        _add(self, kernel, root, np.zeros(len(root), np.float32))
-
-    def packed(self) -> Graph:
-        indptr = np.concatenate([[0], np.cumsum(self.lengths)])
-        graph = Graph(indptr, self.indices, self.data, np.zeros(len(self.lengths)))
-        _pack(graph, self.width)
-        return trimmed(graph)
+def components(samples: int, forests: Iterable[Links]) -> Labels:
+    """The groups that these links join, numbered in the order of their first samples."""
+    parents = np.arange(samples, dtype=np.int32)
+    for links in forests:
+        _unite(parents, links.first.astype(np.int32), links.second.astype(np.int32))
+    is_root = parents == np.arange(samples)
+    return np.asarray(np.cumsum(is_root, dtype=np.int32)[parents] - 1)
 
 
 @compiled
-def _pack(graph: Graph, width: int) -> None:
-    indptr, indices, data, volume = graph
-    for row in range(len(volume)):
-        for edge in range(indptr[row], indptr[row + 1]):
-            place = row * width + edge - indptr[row]
-            indices[edge], data[edge] = indices[place], data[place]
-            volume[row] += data[edge]
-
-
-@compiled
-def _add(table: _Table, kernel: SparseKernel, root: Floats, pending: Singles) -> None:
-    """`pending` is all zero, and holds one row's new weights until they are placed."""
-    (kept_indices, kept_data, lengths, width), (indptr, indices, data, _) = table, kernel
-    for row in range(len(lengths)):
-        first = row * width
-        end = first + lengths[row]
-        for edge in range(indptr[row], indptr[row + 1]):
-            if indices[edge] != row:
-                pending[indices[edge]] = data[edge] * root[row] * root[indices[edge]]
-        for place in range(first, end):
-            kept_data[place] += pending[kept_indices[place]]
-            pending[kept_indices[place]] = 0
-        weakest = -1
-        for edge in range(indptr[row], indptr[row + 1]):
-            column = indices[edge]
-            weight = pending[column]
-            pending[column] = 0
-            if weight > 0 and end < first + width:
-                kept_indices[end], kept_data[end] = column, weight
-                end += 1
-            elif weight > 0:
-                if weakest < 0:
-                    weakest = first
-                    for place in range(first, end):
-                        if kept_data[place] < kept_data[weakest]:
-                            weakest = place
-                if weight > kept_data[weakest]:
-                    kept_indices[weakest], kept_data[weakest] = column, weight
-                    weakest = -1
-        lengths[row] = end - first
+def _unite(parents: Indices, firsts: Indices, seconds: Indices) -> None:
+    """Union-find. Afterwards each sample's parent is the first sample of its group."""
+    for link in range(len(firsts)):
+        one, other = firsts[link], seconds[link]
+        while parents[one] != one or parents[other] != other:
+            parents[one] = parents[parents[one]]
+            parents[other] = parents[parents[other]]
+            one, other = parents[one], parents[other]
+        parents[max(one, other)] = min(one, other)
+    for sample in range(len(parents)):
+        parents[sample] = parents[parents[sample]]

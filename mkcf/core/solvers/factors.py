@@ -4,35 +4,51 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from mkcf.types import Floats, Labels, Reals
+from mkcf.core.jit import compiled
+from mkcf.types import Floats, Indices, Labels, Reals
 
 TOP_ROWS = 20
 
 
-def assign(factor: Floats, previous: Labels, concepts: Labels | None = None) -> Labels:
-    """Each row's largest concept: Eq. 18 of SMKCF. A row of zeros keeps its previous label.
+def assign(factor: Floats, previous: Labels) -> Labels:
+    """Each row's largest concept: Eq. 18 of SMKCF. A row of zeros keeps its previous label."""
+    return np.where(factor.max(axis=1) > 0, factor.argmax(axis=1), previous).astype(np.int32)
 
-    `concepts` names the concept of each entry, where that is not its column.
-    """
-    rows, best = np.arange(len(factor)), factor.argmax(axis=1)
-    labels = best if concepts is None else concepts[rows, best]
-    return np.where(factor[rows, best] > 0, labels, previous).astype(np.int32)
+
+def keep_clusters(labels: Labels, previous: Labels, least: int = 1) -> Labels:
+    """The labels, except that no sample leaves a cluster that would fall under `least` samples."""
+    while True:
+        sizes = np.bincount(labels + 1, minlength=previous.max() + 2)
+        returns = (sizes < least)[previous + 1] & (labels != previous)
+        if not returns.any():
+            return labels
+        labels = np.where(returns, previous, labels)
 
 
 def top_rows(factor: Reals | csr_array) -> NDArray[np.int64]:
     """(TOP_ROWS, concepts): the rows in which each column is largest. Ties go to the first row."""
     if isinstance(factor, np.ndarray):
-        return np.stack([_largest(column) for column in factor.T], axis=1)
-    by_column, first_rows = factor.tocsc(), np.arange(min(TOP_ROWS, factor.shape[0]))
-    top = np.empty((len(first_rows), factor.shape[1]), np.int64)
-    for column in range(factor.shape[1]):
-        entries = slice(*by_column.indptr[column : column + 2])
-        rows = by_column.indices[entries][_largest(by_column.data[entries])]
-        if len(rows) < len(top):  # the rest of the column is zero
-            rows = np.concatenate([rows, np.setdiff1d(first_rows, rows)])
-        top[:, column] = rows[: len(top)]
+        largest = [np.argsort(-column, kind="stable")[:TOP_ROWS].copy() for column in factor.T]
+        return np.stack(largest, axis=1)
+    by_column = factor.tocsc()
+    top = np.empty((min(TOP_ROWS, factor.shape[0]), factor.shape[1]), np.int64)
+    _fill_top(by_column.indptr, by_column.indices, by_column.data, top)
     return top
 
 
-def _largest(values: Reals) -> NDArray[np.int64]:
-    return np.argsort(-values, kind="stable")[:TOP_ROWS].copy()
+@compiled
+def _fill_top(indptr: Indices, indices: Indices, data: Reals, top: NDArray[np.int64]) -> None:
+    for column in range(top.shape[1]):
+        rows = indices[indptr[column] : indptr[column + 1]]
+        values = data[indptr[column] : indptr[column + 1]].copy()
+        zero_row = 0
+        for rank in range(len(top)):
+            if rank < len(rows):
+                place = values.argmax()
+                top[rank, column] = rows[place]
+                values[place] = -1
+                continue
+            while zero_row in rows:
+                zero_row += 1
+            top[rank, column] = zero_row
+            zero_row += 1

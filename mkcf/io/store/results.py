@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from mkcf.errors import InputError
@@ -19,8 +20,10 @@ from mkcf.spans import spans
 KIND = "mkcf result"
 FACTORS_KIND = "mkcf factors"
 FORMAT_VERSION = 1
-ENTRIES = ("run.json", "labels.tsv", "trace.tsv", "factors.zarr")
-FILES = rf"labels\.tsv|trace\.tsv|run\.json|factors\.zarr/{archive.FILES}"
+TABLES = ("labels.tsv", "levels.tsv", "clusters.tsv", "trace.tsv")
+ENTRIES = ("run.json", *TABLES, "factors.zarr")
+FILES = rf"(?:labels|levels|clusters|trace)\.tsv|run\.json|factors\.zarr/{archive.FILES}"
+WIDEST_DENSE = 2048  # A sparse factor with more columns is stored as the three arrays of CSR.
 REMEDY = "Run mkcf cluster again."
 
 LABELS_HEADER = "id\tcluster\tconfidence\n"
@@ -45,7 +48,7 @@ class ResultFolder:
 
     def trace(self) -> dict[str, list[float]]:
         with self._unreplaced:
-            return read_table(self.path / "trace.tsv")
+            return {} if "threshold" in self.run else read_table(self.path / "trace.tsv")
 
 
 def is_result(path: Path) -> bool:
@@ -53,7 +56,12 @@ def is_result(path: Path) -> bool:
 
 
 def result_folder(path: Path) -> OutputFolder:
-    return OutputFolder(path, KIND, ENTRIES, lambda at: ENTRIES if is_result(at) else (), FILES)
+    def earlier(folder: Path) -> Sequence[str]:
+        """Beside a result from before 0.3.0, a file with one of the newer names is the user's."""
+        newer = () if "levels" in _run(folder) else ("levels.tsv", "clusters.tsv")
+        return [name for name in ENTRIES if name not in newer] if is_result(folder) else ()
+
+    return OutputFolder(path, KIND, ENTRIES, earlier, FILES)
 
 
 def writing_memory(store: Store) -> int:
@@ -68,17 +76,27 @@ def write_result(path: Path, result: Result, store: Store) -> None:
 
 def fill_result_folder(folder: Path, result: Result, store: Store) -> None:
     folder.mkdir(exist_ok=True)
-    with (folder / "labels.tsv").open("w", encoding="utf-8") as file:
-        file.writelines(labels_table(result, store))
-    (folder / "trace.tsv").write_text(table(result.trace), "utf-8")
+    tables = {
+        "labels.tsv": labels_table(result, store),
+        "clusters.tsv": _clusters_table(result),
+        "levels.tsv": _levels_table(result, store) if result.levels else None,
+        "trace.tsv": [table(result.trace)] if result.trace else None,
+    }
+    for name, lines in tables.items():
+        if lines:
+            with (folder / name).open("w", encoding="utf-8") as file:
+                file.writelines(lines)
     factors = ArchiveWriter(folder / "factors.zarr")
     for name, array in held_arrays(result).items():
-        if array.dtype.kind in "biuf":
+        if array.dtype.kind not in "biuf":
+            factors.put_texts(name, array)
+        elif not isinstance(array, np.ndarray) and array.shape[1] > WIDEST_DENSE:
+            for part in ("data", "indices", "indptr"):
+                factors.put(f"{name}/{part}", getattr(array, part))
+        else:
             stored = factors.create(name, array.shape, array.dtype)
             for rows in spans(array.shape[0], stored.chunks[0]):
                 stored[rows] = dense(array[rows])
-        else:
-            factors.put_texts(name, array)
     factors.seal({"format": FACTORS_KIND, "format_version": FORMAT_VERSION})
     run = {"format": KIND, "format_version": FORMAT_VERSION} | result.run
     (folder / "run.json").write_text(json.dumps(run, indent=2, allow_nan=False) + "\n", "utf-8")
@@ -94,12 +112,40 @@ def labels_table(result: Result, store: Store) -> Iterator[str]:
         del ids
 
 
+def _levels_table(result: Result, store: Store) -> Iterator[str]:
+    yield "\t".join(["id", *result.levels]) + "\n"
+    line = "%s" + "\t%d" * len(result.levels) + "\n"
+    for rows, ids in store.id_blocks():
+        columns = (labels[rows].tolist() for labels in result.levels.values())
+        yield from map(line.__mod__, zip(map(_cell, ids), *columns, strict=True))
+
+
+def _clusters_table(result: Result) -> Iterator[str]:
+    yield "\t".join(result.clusters) + "\n"
+    for cluster, size, name, certainty in zip(*result.clusters.values(), strict=True):
+        yield f"{cluster}\t{size}\t{_cell(name)}\t{certainty:.4f}\n"
+
+
+def _cell(name: str) -> str:
+    return name if name.isalnum() else escape(name)
+
+
+def read_factor(factors: Archive, name: str, rows: slice, columns: int) -> NDArray[Any]:
+    """Some rows of an array of factors.zarr, made dense if it is stored as CSR."""
+    if name in factors:
+        return factors.read(name, rows)
+    first, last, _ = rows.indices(factors.array("labels").shape[0])
+    indptr = factors.read(f"{name}/indptr", slice(first, last + 1))
+    entries = slice(int(indptr[0]), int(indptr[-1]))
+    block = np.zeros((last - first, columns), np.float32)
+    own = np.repeat(np.arange(last - first), np.diff(indptr))
+    block[own, factors.read(f"{name}/indices", entries)] = factors.read(f"{name}/data", entries)
+    return block
+
+
 def label_lines(ids: Iterable[str], labels: NDArray[Any], confidence: NDArray[Any]) -> str:
     rows = zip(ids, labels.tolist(), confidence.tolist(), strict=True)
-    return "".join(
-        f"{name if name.isalnum() else escape(name)}\t{label}\t{certainty:.4f}\n"
-        for name, label, certainty in rows
-    )
+    return "".join(f"{_cell(name)}\t{label}\t{certainty:.4f}\n" for name, label, certainty in rows)
 
 
 def table(columns: Mapping[str, Sequence[Any]]) -> str:

@@ -106,6 +106,16 @@ class Store(Archive):
         blocks = self.chunk_rows("ids") if self.has_ids else spans(self.samples, archive.TEXT_ROWS)
         return ((rows, self.ids(rows)) for rows in blocks)
 
+    def ids_of(self, rows: Indices) -> list[str]:
+        """The ids of scattered rows."""
+        if not self.has_ids:
+            return list(map(str, rows.tolist()))
+        found = [""] * len(rows)
+        for span, ids in self.id_blocks():
+            for place in np.flatnonzero((rows >= span.start) & (rows < span.stop)).tolist():
+                found[place] = ids[rows[place] - span.start]
+        return found
+
     def all_ids(self) -> Texts:
         """The ids, in little memory however long they are."""
         return Texts(name for _, ids in self.id_blocks() for name in ids)

@@ -1,7 +1,7 @@
 """The NMF methods on a store: the memory plan, the graph, the start, and when to stop."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import reduce
 from itertools import islice
@@ -9,11 +9,7 @@ from itertools import islice
 import numpy as np
 from scipy.sparse import csr_array
 
-from mkcf.core.graph.fusion import fused_affinity, fusion_memory, row_limit
-from mkcf.core.kernels import kernel_memory
-from mkcf.core.kmeans import fill_empty_clusters
-from mkcf.core.neighbors.lists import lists_memory
-from mkcf.core.quality.confidence import confidence
+from mkcf.core.kernels import most_entries
 from mkcf.core.solvers.factors import top_rows
 from mkcf.core.solvers.nmf import starts
 from mkcf.core.solvers.nmf.features import BlockLayout, FeatureSurvey
@@ -21,13 +17,11 @@ from mkcf.core.solvers.nmf.laplacian import neighbor_graph
 from mkcf.core.solvers.nmf.matrix import compact
 from mkcf.core.solvers.nmf.model import choose_model
 from mkcf.core.solvers.nmf.solver import Iterate, Solver, solver_memory
-from mkcf.core.start.ensemble import RESTARTS, Start
 from mkcf.errors import InputError
 from mkcf.jobs.cluster import nmf_data
-from mkcf.jobs.cluster.problem import Fit, Problem, Trace
-from mkcf.memory import MIB
+from mkcf.jobs.cluster.problem import Fit, Problem, Start, Trace
 from mkcf.result import Factors
-from mkcf.types import Floats, Labels
+from mkcf.types import Floats, Labels, Positions
 
 TOL = 1e-5
 # The start's small coefficients need this many iterations to grow; until then no label can move.
@@ -41,22 +35,6 @@ class _Settings:
     tol: float
     restarts: int
     neighbors: int
-
-
-@dataclass(frozen=True)
-class _Needs:
-    """Bytes of memory."""
-
-    least: int
-    beside_kernels: int  # while a kernel is loaded: before and after the factorization
-    solving: Callable[[int], int]  # during it, given the threads, beyond X
-
-
-@dataclass(frozen=True)
-class _Plan:
-    beside_kernels: int  # bytes, as in `_Needs`
-    room: int  # bytes for X
-    threads: int
 
 
 @dataclass(frozen=True)
@@ -75,42 +53,76 @@ class NmfSolver:
         self._problem, self._views = problem, nmf_data.feature_views(problem)
 
     def least_memory(self, clusters: int) -> int:
-        return _needs(self._problem, self._views, clusters).least
+        return _memory(self._problem, self._views, clusters, threads=1)
 
-    def fit(self, clusters: int, start: Start | None) -> Fit:
-        return _fit(self._problem, self._views, clusters, start)
+    def fit(self, start: Start, weights: Floats) -> Fit:
+        problem, views, clusters = self._problem, self._views, len(start.zones)
+        settings, from_tree = _settings(problem), problem.preset.starts_from_tree
+        model = choose_model(problem.options.method, problem.preset, problem.options.nmf)
+        labels = start.by_sample(start.labels)
+        solved = _worth_a_concept(start, problem.width) if from_tree else np.arange(clusters)
+        room, threads = _plan(problem, views, len(solved))
+        if from_tree:
+            graph = compact(start.affinity())
+        else:
+            given, kernels = problem.given_weights, len(problem.recipes)
+            weights = np.full(kernels, 1 / kernels) if given is None else given
+            graph = _listed_graph(problem, settings.neighbors, given)
+        if not views:
+            problem.reporter.note(
+                "The store has no features, so X is the fused kernel's unit rows."
+            )
+            fused = graph if from_tree else compact(start.affinity())
+            views = [nmf_data.kernel_view(problem.store, fused)]
+
+        factors = nmf_data.view_factors(problem, views, weights)
+        concepts = np.full(clusters + 1, -1, np.int32)  # of each cluster; the last is that of -1
+        concepts[solved] = np.arange(len(solved))
+        with nmf_data.load_matrix(problem, views, factors, room, threads) as x:
+            solver = Solver(x, graph, model, len(solved) if from_tree else None, problem.reporter)
+            if from_tree:
+                run = _from_start(problem, solver, concepts[labels], start.zones[solved], settings)
+            else:
+                run = _as_published(problem, solver, clusters, settings)
+        used = asdict(settings) | model.as_options()
+        if from_tree:
+            del used["restarts"]
+        used["model"] = asdict(solver.model)
+        used["X"] = {view.name: factor for view, factor in zip(views, factors, strict=True)}
+        del x, solver, graph
+
+        labels = np.where(run.labels >= 0, solved[run.labels], labels).astype(np.int32)
+        arrays = Factors(nmf_data.describe_basis(run.u, views), V=run.v.astype(np.float32))
+        if len(solved) < clusters:
+            _widen(arrays, concepts[:-1], labels)
+        arrays["top_samples"] = top_rows(arrays.data["V"])
+        return Fit(labels, weights, run.trace.columns, run.converged, arrays, used)
 
 
-def _fit(
-    problem: Problem, views: Sequence[nmf_data.ViewColumns], clusters: int, start: Start | None
-) -> Fit:
-    settings, plan = _settings(problem), _plan(problem, _needs(problem, views, clusters))
-    model = choose_model(problem.options.method, problem.preset, problem.options.nmf)
-    if start:
-        weights, graph = start.weights, _fused_graph(problem, start.weights, plan)
-    else:
-        given, kernels = problem.given_weights, len(problem.recipes)
-        weights = np.full(kernels, 1 / kernels) if given is None else given
-        graph = _listed_graph(problem, settings.neighbors, given)
-    if not views:
-        problem.reporter.note("The store has no features, so X is the fused kernel's unit rows.")
-        fused = _fused_graph(problem, weights, plan) if start is None else graph
-        views = [nmf_data.kernel_view(problem.store, fused)]
-    problem.drop_kernels()
+def _worth_a_concept(start: Start, neighbors: int) -> Positions:
+    """All clusters but those that stand apart and are no larger than a list."""
+    sizes = np.bincount(start.labels + 1)[1:]
+    is_worth = (sizes > neighbors) | (np.bincount(start.zones)[start.zones] > 1)
+    is_worth[sizes.argmax()] = True
+    return np.flatnonzero(is_worth)
 
-    factors = nmf_data.view_factors(problem, views, weights)
-    with nmf_data.load_matrix(problem, views, factors, plan.room, plan.threads) as x:
-        solver = Solver(x, graph, model, None if start is None else clusters, problem.reporter)
-        run = _factorize(problem, solver, clusters, start.labels if start else None, settings)
-    used = asdict(settings) | model.as_options()
-    used["model"] = asdict(solver.model)
-    used["X"] = {view.name: factor for view, factor in zip(views, factors, strict=True)}
-    del x, solver, graph
 
-    arrays = Factors(nmf_data.describe_basis(run.u, views))
-    arrays.update(V=run.v.astype(np.float32), top_samples=top_rows(run.v))
-    certainty = confidence(problem.kernels(plan.beside_kernels), weights, run.labels)
-    return Fit(run.labels, certainty, weights, run.trace.columns, run.converged, arrays, used)
+def _widen(arrays: Factors, concepts: Labels, labels: Labels) -> None:
+    """Add columns for the clusters that have no concept. They hold only their members, in V."""
+    solved = np.flatnonzero(concepts >= 0)
+    placing = csr_array(
+        (np.ones(len(solved), np.float32), (concepts[solved], solved)), (len(solved), len(concepts))
+    )
+    for name, array in arrays.data.items():
+        if array.dtype.kind == "f":
+            arrays[name] = csr_array(array) @ placing
+        else:
+            arrays[name] = np.where(
+                concepts >= 0, array[:, concepts], -1 if array.dtype.kind == "i" else ""
+            )
+    members = np.flatnonzero((labels >= 0) & (concepts[labels] < 0))
+    ones = np.ones(len(members), np.float32)
+    arrays.data["V"] += csr_array((ones, (members, labels[members])), (len(labels), len(concepts)))
 
 
 def _settings(problem: Problem) -> _Settings:
@@ -119,26 +131,25 @@ def _settings(problem: Problem) -> _Settings:
     return _Settings(
         problem.preset.nmf_iterations if options.max_iter is None else options.max_iter,
         TOL if options.tol is None else options.tol,
-        options.restarts or (RESTARTS if problem.preset.multilevel_start else 1),
+        options.restarts or 1,
         min(options.neighbors or usual, problem.width),
     )
 
 
-def _factorize(
-    problem: Problem,
-    solver: Solver,
-    clusters: int,
-    start: Labels | None,
-    settings: _Settings,
+def _from_start(
+    problem: Problem, solver: Solver, labels: Labels, zones: Labels, settings: _Settings
 ) -> _Run:
-    x = solver.x
-    if start is not None:
-        iterates = solver.descend(*starts.start_from_labels(x, start, clusters))
-        run = _follow(problem, iterates, start, settings)
-        return replace(run, labels=fill_empty_clusters(run.labels, clusters, -run.v.max(axis=1)))
+    iterates = solver.descend(*starts.start_from_labels(solver.x, labels, len(zones)))
+    return _follow(problem, iterates, labels, zones, settings)
+
+
+def _as_published(problem: Problem, solver: Solver, clusters: int, settings: _Settings) -> _Run:
+    x, zones = solver.x, np.zeros(clusters, np.int32)
     rng = np.random.default_rng(problem.options.seed)
     runs = (
-        _follow(problem, solver.descend(*starts.random_start(x, clusters, own)), None, settings)
+        _follow(
+            problem, solver.descend(*starts.random_start(x, clusters, own)), None, zones, settings
+        )
         for own in rng.spawn(settings.restarts)
     )
     run = min(runs, key=lambda run: run.trace.columns["objective"][-1])
@@ -149,6 +160,7 @@ def _follow(
     problem: Problem,
     iterates: Iterator[Iterate],
     start: Labels | None,
+    zones: Labels,
     settings: _Settings,
 ) -> _Run:
     """Iterate until the factors stop moving (Algorithm 1) or a start's labels settle."""
@@ -167,7 +179,7 @@ def _follow(
         for iteration, following in enumerate(islice(iterates, max_iter), 1):
             moved = max(np.abs(following.u - now.u).max(), np.abs(following.v - now.v).max())
             now = following
-            previous, labels = labels, starts.labels_by_largest(now.v, labels)
+            previous, labels = labels, starts.labels_by_largest(now.v, labels, zones)
             changed = int(np.count_nonzero(labels != previous))
             trace.add(now.objective, now.terms._asdict(), changed)
             settled = start is not None and iteration >= SETTLING and not changed
@@ -198,52 +210,34 @@ def _listed_graph(problem: Problem, width: int, weights: Floats | None) -> csr_a
     return compact(reduce(csr_array.maximum, map(weighted_graph, filter(totals.get, rankings))))
 
 
-def _fused_graph(problem: Problem, weights: Floats, plan: _Plan) -> csr_array:
-    return compact(fused_affinity(problem.kernels(plan.beside_kernels), weights))
+def _plan(
+    problem: Problem, views: Sequence[nmf_data.ViewColumns], concepts: int
+) -> tuple[int, int]:
+    """The bytes for X, and the threads. What the solver leaves goes to threads first."""
+    needs = [_memory(problem, views, concepts, t) for t in range(1, problem.pool.threads + 1)]
+    allowed = problem.budget.grant("This clustering", needs[0])
+    threads = sum(need <= allowed for need in needs)
+    return allowed - needs[threads - 1], threads
 
 
-def _plan(problem: Problem, needs: _Needs) -> _Plan:
-    """What the stages leave of the budget goes to threads, then to X."""
-    allowed = problem.budget.grant("This clustering", needs.least)
-    threads = max(t for t in range(1, problem.pool.threads + 1) if needs.solving(t) <= allowed)
-    return _Plan(needs.beside_kernels, allowed - needs.solving(threads), threads)
-
-
-def _needs(problem: Problem, views: Sequence[nmf_data.ViewColumns], clusters: int) -> _Needs:
+def _memory(
+    problem: Problem, views: Sequence[nmf_data.ViewColumns], concepts: int, threads: int
+) -> int:
+    """Peak bytes, beyond X."""
     store, samples = problem.store, problem.store.samples
-    published, edges = not problem.preset.multilevel_start, _most_edges(problem)
-    graph = CSR_ENTRY * edges + 16 * samples
-    # `fused_affinity` makes the fused rows symmetric, which takes several copies of their edges.
-    fusing = fusion_memory(samples) + min(3 * fusion_memory(samples), 7 * CSR_ENTRY * edges)
-    reading_lists = lists_memory(samples, store.neighbors, "float64") + 32 * samples + 8 * MIB
-    building = fusing
-    if published:
-        building = reading_lists + 4 * CSR_ENTRY * edges  # a graph, its transpose and two unions
-        if not views:  # the fused graph is X, and is held beside the listed one
-            graph *= 2
-            building = max(building, graph + fusing)
+    rankings = {recipe.ranking for recipe in problem.recipes}
+    edges = sum(most_entries(samples, store.list_width(number)) for number in rankings)
+    published = not problem.preset.starts_from_tree
+    # As published and without features, the fused graph is X, and is held beside the listed one.
+    graphs = (CSR_ENTRY * edges + 16 * samples) * (2 if published and not views else 1)
+    making_graph = 3 * CSR_ENTRY * edges
 
     kernel_rows = FeatureSurvey(np.zeros(samples, bool), np.full(samples, edges // samples + 1), 1)
     layout = BlockLayout.of([view.survey for view in views] or [kernel_rows])
     loading = sum(view.reading_memory for view in views) + nmf_data.PREPARING * layout.block_entries
-    factors = 8 * (samples + layout.features) * clusters
+    factors = 8 * (samples + layout.features) * concepts
     best_run = factors if published and (problem.options.restarts or 1) > 1 else 0
-
-    def solving(threads: int) -> int:
-        return graph + max(loading, solver_memory(samples, layout, clusters, threads) + best_run)
-
+    solving = solver_memory(samples, layout, concepts, threads) + best_run
     names = max((view.names_memory for view in views), default=2 * store.id_block_memory())
-    describing = graph + max(reading_lists, names) + 5 * factors // 2  # with copies in float32
-    beside_kernels = max(building, describing)
-    kernel = kernel_memory(samples, max(problem.kernel_entries))
-    return _Needs(max(kernel + beside_kernels, solving(1)), beside_kernels, solving)
-
-
-def _most_edges(problem: Problem) -> int:
-    """An upper bound for the graph. Kernels from one ranking have their edges in the widest."""
-    samples, widest = problem.store.samples, dict[int, int]()
-    for recipe, entries in zip(problem.recipes, problem.kernel_entries, strict=True):
-        widest[recipe.ranking] = max(entries, widest.get(recipe.ranking, 0))
-    if problem.preset.multilevel_start:
-        return min(sum(widest.values()), 2 * samples * row_limit(samples))
-    return sum(widest.values())
+    describing = names + 5 * factors // 2  # with copies in float32
+    return graphs + max(making_graph, loading, solving, describing)

@@ -1,102 +1,171 @@
-"""What a method is given, and what it gives back."""
+"""A store with the options settled against it: what a method is given, and what it gives back."""
 
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cached_property
-from itertools import compress, repeat
+from functools import partial
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
-from numpy.typing import NDArray
+from scipy.sparse import csr_array
 
-from mkcf.core.kernels import SparseKernel
-from mkcf.core.start.ensemble import Start
+from mkcf.catalog import Links
+from mkcf.core.graph.edges import Graph, Workspace, block_edges
+from mkcf.core.graph.fusion import SOME_PAIRS, Array, Fused, Lists, fuse
+from mkcf.core.graph.weights import Weighing, weigh
 from mkcf.io.scratch import ScratchFile
+from mkcf.io.store.results import writing_memory
 from mkcf.io.store.store import Store
-from mkcf.jobs.cluster.degenerate import uninformative_samples
-from mkcf.jobs.kernel_cache import KernelCache, choose_kernels, choose_width, weights_by_hand
+from mkcf.jobs.cluster.copies import around_copies, copies_memory
+from mkcf.jobs.kernel_cache import choose_kernels, choose_width, read_lists, weights_by_hand
 from mkcf.jobs.runtime import Runtime
-from mkcf.memory import release_freed_memory
+from mkcf.memory import MIB
 from mkcf.options import ClusterOptions
 from mkcf.presets import PRESETS
 from mkcf.progress import Advance
 from mkcf.result import Factors
+from mkcf.types import Floats, Indices, Labels, Mask
+
+# The memory plan from the lists to the result, in bytes.
+SAMPLE_BYTES = 170  # for each sample
+ARRAY_BYTES = 16  # more, for each sample in each array
+EDGE_BYTES = 64  # for each edge of the block that a thread works on
 
 
 class Problem:
-    """A store, with the options settled against it."""
-
     def __init__(
         self, store: Store, options: ClusterOptions, runtime: Runtime, folder: Path | None
     ) -> None:
-        self.store, self.options = store, options
-        self.scratch_folder, self.scratch = folder, ScratchFile(folder)
+        """Scratch files go in `folder`."""
+        self.store, self.options, self.scratch_folder = store, options, folder
         self.budget, self.pool, self.reporter = runtime.budget, runtime.pool, runtime.reporter
         self.preset = PRESETS[options.preset] if options.preset else store.preset
         self.width = choose_width(store, options, self.preset, self.reporter)
         self.recipes = choose_kernels(store, options.kernels, self.preset, self.width)
-        self.arrays = [store.rankings[recipe.ranking].source for recipe in self.recipes]
+        self.sources = [store.rankings[recipe.ranking].source for recipe in self.recipes]
         self.given_weights = (
             weights_by_hand(store, self.recipes, options.weights) if options.weights else None
         )
-        self._kernels, self._loaded = KernelCache(store, self.recipes, self.scratch), False
-        self.kernel_entries = self._kernels.entries  # an upper bound for each
+        self._rankings = np.array([recipe.ranking for recipe in self.recipes])
         kernels = f"{len(self.recipes)} kernel{'s' * (len(self.recipes) > 1)}"
         self.reporter.note(
-            f"{store.path}: {store.samples:,} samples; {kernels} with "
-            f"{sum(self.kernel_entries):,} entries; preset {self.preset.name}"
+            f"{store.path}: {store.samples:,} samples; {kernels}; preset {self.preset.name}"
         )
 
-    @cached_property
-    def uninformative(self) -> NDArray[np.int64]:
-        """The samples of which no array in use says anything. The user is warned of them once."""
-        used = compress(
-            self.recipes, repeat(1) if self.given_weights is None else self.given_weights
-        )
-        found = uninformative_samples(self.store, {recipe.ranking for recipe in used})
-        if len(found):
-            self.reporter.warn(
-                f"{len(found):,} of {self.store.samples:,} samples are all zero, or equally near "
-                "to all others. Their clusters are arbitrary, and their confidence is 0."
-            )
-        return found
-
-    def least_memory(self, working: int) -> int:
-        """Bytes for one kernel at a time, and `working` more."""
-        return self._kernels.largest + max(working, self._kernels.loading_memory)
-
-    def kernels(self, working: int) -> Sequence[SparseKernel]:
-        """The kernels, leaving `working` bytes free while one of them is in use.
-
-        Raises BudgetError if that cannot be. Those that don't fit are read on each access.
-        """
-        kernels, least = self._kernels, self.least_memory(working)
+    def workspace(self, solver_memory: int = 0) -> Workspace:
+        """Refuse a budget that cannot hold the graph's passes and a dense solver, or divide it."""
+        store, arrays = self.store, len(set(self._rankings))
+        held = store.samples * (SAMPLE_BYTES + ARRAY_BYTES * arrays) + 16 * SOME_PAIRS * arrays
+        thread = EDGE_BYTES * block_edges(store.samples)
+        passing = thread + max(8 * MIB, copies_memory(store), writing_memory(store))
+        least = held + max(passing, solver_memory)
         spare = self.budget.grant("This clustering", least) - least
-        if not self._loaded or kernels.held > spare:
-            with self.reporter.stage("Loading the kernels"):
-                kernels.load(spare)
-            self._loaded = True
-        release_freed_memory()
-        return kernels
+        threads = min(self.pool.threads, 1 + spare // thread)
+        room = spare - (threads - 1) * thread
+        if solver_memory:  # It makes better use of the memory than the edges would.
+            room = min(room // 4, 64 * MIB)
+            self.budget = self.budget.less(held + room)
+        return Workspace(self.pool, threads, room, partial(ScratchFile, self.scratch_folder))
 
-    def drop_kernels(self) -> None:
-        self._kernels.drop()
-        self._loaded = False
-        release_freed_memory()
+    def fuse(self, workspace: Workspace, most_clusters: int) -> tuple[Fused, Floats]:
+        """The graph of the kernels, and their weights in it."""
+        weights = np.ones(len(self.recipes)) if self.given_weights is None else self.given_weights
+        rankings = np.unique(self._rankings[weights > 0])
+        totals = np.bincount(self._rankings, weights)
+        shares = weights / np.where(totals > 0, totals, 1)[self._rankings]
+        with self.reporter.stage("Making the graph"):
+            arrays = [Array(self._lists(number, shares), workspace) for number in rankings.tolist()]
+            weighing = Weighing(totals[rankings] / totals.sum())
+            if self.given_weights is None and len(set(self.sources)) > 1:
+                weighing = weigh(arrays, most_clusters, self.options.seed)
+            is_used = (weighing.weights > 0).tolist()
+            used = [array for array, wanted in zip(arrays, is_used, strict=True) if wanted]
+            unused = [array for array in arrays if array not in used]
+            fused = fuse(used, weighing.weights[is_used], unused)
+        if weighing.intersections is not None:
+            fused = fused._replace(partitions=[weighing.intersections])
+        totals[rankings] = weighing.weights
+        return fused, shares * totals[self._rankings]
+
+    def empty_samples(self, graph: Graph) -> Mask:
+        """Those of which no array says anything. In a matrix of pairs, having no link is news."""
+        store = self.store
+        is_empty: Mask = graph.degree == 0
+        for number in np.unique(self._rankings).tolist():
+            ranking = store.rankings[number]
+            if ranking.measure in ("similarity", "distance") and is_empty.any():
+                is_empty &= ~_distinct_samples(store, number)
+        if is_empty.any():
+            self.reporter.warn(
+                f"{is_empty.sum():,} of {store.samples:,} samples are all zero, or equally near to "
+                "all others. Their confidence is 0, and they get -1 unless -k needs them."
+            )
+        return is_empty
+
+    def _lists(self, number: int, shares: Floats) -> Lists:
+        store, ranking = self.store, self.store.rankings[number]
+
+        def forest() -> Links | None:
+            links = store.links(number)
+            return links and links._replace(values=ranking.sign * links.values)
+
+        kernels = zip(self.recipes, shares.tolist(), strict=True)
+        return Lists(
+            ranking,
+            {recipe: share for recipe, share in kernels if recipe.ranking == number and share},
+            (store.samples, store.list_width(number)),
+            partial(read_lists, store, number),
+            forest,
+            partial(around_copies, store, number),
+        )
+
+
+def _distinct_samples(store: Store, number: int) -> Mask:
+    """Those that a matrix of pairs has, and that are nearer to themselves than to the others."""
+    ranking, members = store.rankings[number], store.members(store.rankings[number].source)
+    is_distinct = np.zeros(store.samples, np.bool_)
+    is_distinct[slice(None) if members is None else members] = True
+    links = store.links(number, every_pair=True)
+    if links:
+        diagonal = store.read(f"rankings/{number}/diagonal")
+        if diagonal.any() or ranking.measure == "distance":
+            for end in links[:2]:
+                is_distinct[end[ranking.sign * (links.values - diagonal[end]) >= 0]] = False
+    return is_distinct
+
+
+class Start(NamedTuple):
+    """A cut of the tree, for a method to refine. It numbers the samples by their places."""
+
+    graph: Graph
+    order: Indices  # the sample at each place
+    labels: Labels
+    zones: Labels  # of the clusters; no sample may move from one to another
+
+    def by_sample(self, values: Labels) -> Labels:
+        ordered = np.empty_like(values)
+        ordered[self.order] = values
+        return ordered
+
+    def affinity(self) -> csr_array:
+        """The graph as a matrix over the samples, with a mean degree of 1."""
+
+        def block(edges: Any) -> tuple[Any, ...]:
+            return edges["affinity"].copy(), self.order[edges["row"]], self.order[edges["column"]]
+
+        values, *ends = map(np.concatenate, zip(*self.graph.map(block), strict=True))
+        values /= self.graph.degree.mean() or 1
+        return csr_array((values, ends), (self.graph.nodes, self.graph.nodes))
 
 
 @dataclass
 class Fit:
-    labels: NDArray[np.int32]  # every cluster has a sample; numbered in any order
-    confidence: NDArray[np.float32]
-    kernel_weights: NDArray[np.float64]  # for each recipe, summing to 1
-    trace: dict[str, list[float]]
-    converged: bool
+    labels: Labels  # of the samples; every cluster has one, and they are numbered in any order
+    kernel_weights: Floats  # for each recipe, summing to 1
+    trace: dict[str, list[float]] = field(default_factory=dict)
+    converged: bool = True
     # Concepts run along the last axis of each, and are renumbered with the clusters.
-    factors: Factors
+    factors: Factors = field(default_factory=Factors)
     settings: dict[str, Any] = field(default_factory=dict)  # as used, for run.json
 
 
@@ -104,10 +173,10 @@ class Solver(Protocol):
     """One method, ready to work on one problem."""
 
     def least_memory(self, clusters: int) -> int:
-        """Peak bytes of `fit`, the kernels that it needs at once included."""
+        """Peak bytes of `fit`, beyond those that `Problem.workspace` plans for each sample."""
 
-    def fit(self, clusters: int, start: Start | None) -> Fit:
-        """Factorize from `start` or, without one, from the start of the method's paper."""
+    def fit(self, start: Start, weights: Floats) -> Fit:
+        """Factorize from the start or, if the preset says so, only into as many clusters."""
 
 
 class Trace:
@@ -126,12 +195,3 @@ class Trace:
             self.columns.setdefault(name, []).append(value)
         status = f"iteration {iteration}, objective {objective:.12g}, {changed} labels changed"
         self._advance(iteration > 0, status)
-
-
-@contextmanager
-def open_problem(
-    store: Store, options: ClusterOptions, runtime: Runtime, folder: Path | None
-) -> Iterator[Problem]:
-    problem = Problem(store, options, runtime, folder)
-    with problem.scratch:
-        yield problem

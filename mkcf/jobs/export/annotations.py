@@ -11,10 +11,9 @@ from scipy.sparse import csr_array
 from mkcf.errors import UsageError
 from mkcf.io.dataset.files import Watch
 from mkcf.io.ids import Texts
-from mkcf.io.scratch import ScratchFile, ScratchRows
+from mkcf.io.scratch import ScratchFile, ScratchRows, scratch_folder
 from mkcf.io.store import atomic, h5ad
 from mkcf.io.store.ownership import require_apart
-from mkcf.jobs.cluster.job import scratch_folder
 from mkcf.jobs.export.graph import fused_graph, graph_memory
 from mkcf.jobs.export.rows import BYTES_PER_ROW, Placement, ids_at_once, place_by_id
 from mkcf.jobs.fitted import Fitted

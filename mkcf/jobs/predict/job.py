@@ -18,13 +18,13 @@ from mkcf.errors import InputError, UsageError
 from mkcf.io.dataset.loading import Dataset, named_files, open_blocks, open_dataset
 from mkcf.io.dataset.views import members_of
 from mkcf.io.ids import MATCHING_BYTES
-from mkcf.io.scratch import ScratchArray, ScratchFile
+from mkcf.io.scratch import ScratchArray, ScratchFile, scratch_folder
 from mkcf.io.sources.protocol import Input
 from mkcf.io.specs import Spec
 from mkcf.io.store import atomic, results
 from mkcf.io.store.ownership import require_apart, starts_with
 from mkcf.io.store.store import Store
-from mkcf.jobs.cluster.job import scratch_folder
+from mkcf.jobs.cluster.threshold import least_score
 from mkcf.jobs.fitted import Fitted
 from mkcf.jobs.kernel_cache import read_lists
 from mkcf.jobs.predict.among_features import among_features, features_memory
@@ -34,8 +34,8 @@ from mkcf.jobs.runtime import Runtime
 from mkcf.jobs.search.base import SearchContext
 from mkcf.memory import Budget, format_size, peak_memory, release_freed_memory
 from mkcf.options import ReadOptions
-from mkcf.prediction import Prediction
 from mkcf.progress import Reporter
+from mkcf.result import Prediction
 from mkcf.spans import length, spans
 from mkcf.types import Positions
 
@@ -247,10 +247,7 @@ def _least_score(fitted: Fitted, number: int) -> float | None:
             "needs each new sample's similarity to itself, which predict is not given. Scale the "
             "values yourself, and build the store with --kernel-scale none."
         )
-    if ranking.measure != "sqeuclidean":
-        return float(ranking.sign * threshold)
-    view = next(view for view in store.views if view.name == ranking.source)
-    return float(-2 * threshold if view.settings["metric"] == "cosine" else -(threshold**2))
+    return least_score(store, number, threshold)
 
 
 def _reach(store: Store, ranking: int) -> voting.Reach:

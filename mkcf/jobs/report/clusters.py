@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from scipy.cluster.hierarchy import leaves_list, linkage
 from scipy.sparse import csr_array
 
-from mkcf.core.quality import metrics
+from mkcf.core import metrics
 from mkcf.jobs.evaluate import Pairing
 from mkcf.types import Floats, Labels, Positions, Singles
 

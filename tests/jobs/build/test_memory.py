@@ -12,7 +12,7 @@ import zarr
 from scipy.sparse import diags_array, random_array, save_npz
 
 import mkcf
-from mkcf.core.quality.metrics import scores
+from mkcf.core.metrics import scores
 from mkcf.memory import BASELINE, MIB, Budget, cgroup_limit
 from mkcf.spans import spans
 from tests.helpers import blobs, labels_in, refused, run, write_zarr

@@ -3,7 +3,7 @@
 import tempfile
 
 import mkcf
-from mkcf.core.quality.metrics import scores
+from mkcf.core.metrics import scores
 from mkcf.progress import Reporter
 
 

@@ -5,7 +5,7 @@ import pytest
 
 import mkcf
 from benchmarks.datasets import load
-from mkcf.core.quality.metrics import scores
+from mkcf.core.metrics import scores
 from tests.helpers import blobs, gaussian_kernel, needs_data, write_zarr
 
 

@@ -5,7 +5,7 @@ import pytest
 from scipy.sparse import csr_array
 
 import mkcf
-from mkcf.core.quality.metrics import scores
+from mkcf.core.metrics import scores
 from mkcf.io.sources.row_blocks import row_blocks
 from mkcf.io.store.store import Store
 from mkcf.jobs.views import load_embedding

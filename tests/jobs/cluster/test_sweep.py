@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import mkcf
-from mkcf.core.quality.metrics import scores
+from mkcf.core.metrics import scores
 from mkcf.errors import InputError
 from tests.helpers import blobs, labels_in, read_tsv, run
 from tests.jobs.cluster.common import built

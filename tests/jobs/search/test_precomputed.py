@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import mkcf
+from mkcf.core.metrics import scores
 from mkcf.core.parallel import Pool
-from mkcf.core.quality.metrics import scores
 from mkcf.io.dataset.loading import open_dataset
 from mkcf.jobs.search.base import SearchContext
 from mkcf.jobs.search.precomputed import PrecomputedSearch

@@ -1,16 +1,25 @@
 """The first- and higher-order graph of Eq. 11-17, as an operator: its powers are never formed."""
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from mkcf.core.graph.csr import Rows
 from mkcf.core.jit import compiled
 from mkcf.core.parallel import Pool
 from mkcf.spans import spans
-from mkcf.types import Floats
+from mkcf.types import Floats, Indices, Singles
 
 ROWS_PER_TASK = 8192
+
+
+class Rows(NamedTuple):
+    """The three arrays of a CSR matrix."""
+
+    indptr: NDArray[np.int64]
+    indices: Indices
+    data: Singles
 
 
 def neighbor_graph(neighbors: NDArray[np.int32]) -> csr_array:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from mkcf.core.kmeans import kmeans
-from mkcf.core.solvers.factors import assign
+from mkcf.core.solvers.factors import assign, keep_clusters
 from mkcf.core.solvers.nmf.matrix import BlockMatrix, divide_or_zero, row_dots, transposed_product
 from mkcf.types import Floats, Labels
 
@@ -19,17 +19,17 @@ def random_start(x: BlockMatrix, concepts: int, rng: np.random.Generator) -> tup
 def start_from_labels(x: BlockMatrix, labels: Labels, concepts: int) -> tuple[Floats, Floats]:
     """Each cluster's mean direction as U, and its members as V. Suits rows of about unit length."""
     v = np.full((len(labels), concepts), FLOOR)
-    v[np.arange(len(labels)), labels] += 1
+    v[np.arange(len(labels)), labels] += labels >= 0
     shared = FLOOR * (1 - 1 / concepts)  # so that all other clusters weigh FLOOR together
     (sums,) = x.totals(lambda rows, block: [transposed_product(block, v[rows] - shared)])
     return unit_rows(sums.T).T, v
 
 
-def labels_by_largest(v: Floats, previous: Labels) -> Labels:
-    """Each sample's largest coefficient. A cluster that would vanish keeps its members."""
+def labels_by_largest(v: Floats, previous: Labels, zones: Labels) -> Labels:
+    """Each sample's largest coefficient, if that concept is in the zone of its previous one."""
     labels = assign(v, previous)
-    vanished = np.bincount(labels, minlength=v.shape[1]) == 0
-    return np.where(vanished[previous], previous, labels)
+    may_move = (previous >= 0) & (zones[labels] == zones[previous])
+    return keep_clusters(np.where(may_move, labels, previous), previous)
 
 
 def labels_by_kmeans(v: Floats, rng: np.random.Generator) -> Labels:

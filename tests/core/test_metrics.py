@@ -7,7 +7,7 @@ from sklearn import metrics
 from sklearn.cluster import KMeans
 
 from mkcf.core.kmeans import kmeans
-from mkcf.core.quality.metrics import scores
+from mkcf.core.metrics import scores
 from tests.helpers import blobs
 
 

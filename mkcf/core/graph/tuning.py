@@ -1,0 +1,50 @@
+"""Every tuned constant between the lists and the labels. docs/defaults.md describes their steps."""
+
+# The graph
+
+# An edge gains weight for being short, up to this factor. Otherwise copies would outweigh all else.
+MOST_GAIN = 30
+# Groups are plainly apart if no listed pair is between some length and this many times that length.
+PLAIN_GAP = 2.2
+# The share of the spanning forest that must lie below such a gap. Its shortest links vary widely.
+PLAIN_SHARE = 1 / 3
+# What the nearest pair of two groups weighs if no list holds it, where a whole list weighs 1.
+BRIDGE_WEIGHT = 0.1
+# Arrays are added at this power, so that an edge on which they agree outweighs its parts.
+AGREEMENT_POWER = 2 / 3
+# Two arrays are related if the share of edges on which they agree beats chance by this much, and by
+# this many standard errors.
+LEAST_AGREEMENT = 0.01
+STANDARD_ERRORS = 5
+
+# The tree
+
+# A graph of this many edges is large: it gets fewer, coarser rounds of merges, and fewer halvings.
+MANY_EDGES = 2**22
+# A merge may be weaker than the best one of its ends by this factor, in small and in large graphs.
+TOLERANCES = (1.01, 4)
+
+# Its cuts
+
+# A group under this share of the mean cluster is a speck, and no cluster unless it stands apart.
+SPECK = 0.05
+# A lopsided cut is made again, from this many pieces for each cluster.
+PIECES = 4
+# A border is real if its valley is deeper than chance makes one, in few and in many dimensions.
+CHANCE_DEPTHS = (1.25, 0.4)
+
+# Its levels
+
+# The numbers of clusters that are judged grow by about this factor.
+LEVEL_STEP = 1.15
+# Small clusters are stable partly by chance, so merit falls with this power of their number.
+THRIFT = 0.05
+# A choice is clear if its halves agree this well, and no other level has this share of its merit.
+CLEAR = 0.85
+# Two levels differ if one has this many times the clusters of the other.
+DIFFERENT = 1.5
+
+# SMKCF
+
+# The clusters in which a sample can have a share at once.
+SHARES = 4

@@ -1,1 +1,0 @@
-"""How good a clustering is, with true labels or without."""

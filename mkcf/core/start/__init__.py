@@ -1,1 +1,0 @@
-"""The labels and kernel weights that a factorization starts from."""
