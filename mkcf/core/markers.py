@@ -4,6 +4,7 @@ The score is Cohen's d (Cohen, "Statistical Power Analysis for the Behavioral Sc
 the two variances averaged, so that a small cluster's spread counts as much as that of the rest.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -31,8 +32,9 @@ class Contrast(NamedTuple):
 class Sums:
     """Each feature's sum, sum of squares and number of non-zeros, in some clusters and overall."""
 
-    def __init__(self, clusters: range, features: int) -> None:
-        self._clusters = clusters
+    def __init__(self, clusters: Sequence[int], features: int) -> None:
+        """`clusters` rise. Samples with any other label count only among the rest."""
+        self._clusters = np.array(clusters, np.int32)
         self._sizes = np.zeros(len(clusters) + 1, np.int64)
         self._sums = np.zeros((len(clusters) + 1, features, 3))  # the last row is for all samples
         self._origin: Floats | None = None
@@ -44,8 +46,8 @@ class Sums:
 
     def add(self, block: Block, labels: Labels) -> None:
         """`block` holds float64 values."""
-        is_wanted = (self._clusters.start <= labels) & (labels < self._clusters.stop)
-        groups = np.where(is_wanted, labels - self._clusters.start, -1).astype(np.int32)
+        is_wanted = np.isin(labels, self._clusters)
+        groups = np.where(is_wanted, np.searchsorted(self._clusters, labels), -1).astype(np.int32)
         np.add.at(self._sizes, groups[is_wanted], 1)
         self._sizes[-1] += len(labels)
         if isinstance(block, csr_array):
@@ -58,7 +60,7 @@ class Sums:
 
     def contrast(self, cluster: int) -> Contrast:
         """Every score is 0 if the cluster holds no sample, or all of them."""
-        group = self._clusters.index(cluster)
+        group = np.searchsorted(self._clusters, cluster)
         size, samples = self._sizes[group], self._sizes[-1]
         own, overall = self._sums[group], self._sums[-1]
         mean_in, variance_in, share_in = _moments(own, size)

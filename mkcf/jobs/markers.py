@@ -1,6 +1,7 @@
 """The markers of a result: from the features in its store, through sums, to one table."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -28,7 +29,9 @@ from mkcf.progress import Reporter
 from mkcf.spans import spans
 from mkcf.types import Labels, Positions
 
-ROW_BYTES = 600  # of one marker, as Python objects and in the table's columns
+ROW_BYTES = 480  # of one marker, as Python objects and in the table's columns
+LABEL_BYTES = 16  # for each sample: its label, and in a view that lacks some, its place and a copy
+MOST_SUMS = 2**29  # bytes of sums in one pass, however large the budget
 # Bytes for each entry of a block, while it is converted, normalised and summed.
 DENSE_BYTES, SPARSE_BYTES = 32, 64
 
@@ -67,37 +70,44 @@ class ViewScan:
         self._is_mostly_absent = is_mostly_absent(first)
 
     def markers(self, clusters: int, top: int, room: int) -> list[Marker]:
-        """Of the first `clusters`. One pass serves as many of them as have their sums in `room`."""
+        """Of the first `clusters`, but not of a single sample, which has no spread to judge by.
+
+        One pass serves as many clusters as have their sums in `room`.
+        """
+        wanted = _of_several_samples(self.labels.__getitem__, len(self.labels), clusters)
         fixed = core.Sums.memory(0, self.features)
-        at_once = max(1, (room - fixed) // (core.Sums.memory(1, self.features) - fixed))
+        each = core.Sums.memory(1, self.features) - fixed
+        gains_first = self.is_counts or self._is_mostly_absent
         found: list[Marker] = []
-        for span in spans(clusters, at_once):
-            group = range(clusters)[span]
-            sums = self.sums(group)
-            for cluster in group:
+        for span in spans(len(wanted), max(1, min(room - fixed, MOST_SUMS) // each)):
+            sums = self.sums(wanted[span])
+            for cluster in wanted[span]:
                 contrast = sums.contrast(cluster)
-                best = core.strongest(contrast.score, top, self.is_counts or self._is_mostly_absent)
-                rows = zip(best.tolist(), *(v[best].tolist() for v in contrast), strict=True)
-                found += (Marker(cluster, column, str(column), *rest) for column, *rest in rows)
+                for column in core.strongest(contrast.score, top, gains_first).tolist():
+                    numbers = (float(values[column]) for values in contrast)
+                    found.append(Marker(cluster, column, "", *numbers))
                 del contrast
             del sums
             release_freed_memory()
         names = self._store.feature_names(self._view)
-        return [m._replace(feature=names[m.column]) for m in found] if names else found
+        for place, marker in enumerate(found):
+            name = names[marker.column] if names else str(marker.column)
+            found[place] = marker._replace(feature=name)
+        return found
 
-    def sums(self, clusters: range, columns: Positions | None = None) -> core.Sums:
+    def sums(self, clusters: Sequence[int], columns: Positions | None = None) -> core.Sums:
         """One pass, for all the features or for `columns`."""
         sums, top = core.Sums(clusters, self.features if columns is None else len(columns)), 0
         is_stated = self._store.views[self._view].settings["scale"] == "counts"
-        with self._reporter.stage(
-            f"Comparing clusters in {self.name}", len(self.labels)
-        ) as advance:
+        title = f"Comparing clusters in {self.name}"
+        with self._reporter.stage(title, len(self.labels)) as advance:
             for block in row_blocks(self._source, reading_memory(self._source)):
                 if self.is_counts and not (is_stated or are_whole_amounts(block)):
                     break
                 values = LOG_COUNTS.apply(block) if self.is_counts else block.astype(np.float64)
-                labels = self.labels[top : (top := top + block.shape[0])]
+                labels = self.labels[top : top + block.shape[0]]
                 sums.add(values if columns is None else values[:, columns], labels)
+                top += len(labels)
                 advance(len(labels))
             else:
                 return sums
@@ -111,28 +121,50 @@ def markers(
 ) -> dict[str, list[Any]]:
     """The table's columns. Its rows run by cluster, then by view, then from the best marker."""
     store, reporter = fitted.store, runtime.reporter
-    if reason := why_no_features(store):
+    reason = why_no_features(store)
+    if reason:
         raise InputError(f"{fitted.name} has no markers. {reason}")
     if output:
         require_apart(output, [store.path])
         atomic.require_vacant(output, lambda p: starts_with(p, HEADER), "mkcf table of markers")
-    if fitted.clusters == 1:
+    read_labels = partial(fitted.read, "labels")
+    described = len(_of_several_samples(read_labels, fitted.samples, fitted.clusters))
+    budget = runtime.budget.less(scan_memory(store, described, top))
+    room = budget.grant("Finding markers", least_room(store))
+    labels = fitted.read("labels")
+    if labels.min() == labels.max() == 0:
         reporter.warn("There is only one cluster, so nothing sets it apart.")
-    held = scan_memory(store, fitted.clusters, top)
-    room = runtime.budget.less(held).grant("Finding markers", least_room(store))
-    labels, rows = fitted.read("labels"), []
+    if described < fitted.clusters:
+        singles = fitted.clusters - described
+        reporter.note(f"{singles:,} clusters have only one sample, and get no markers")
+    found: list[Marker] = []
+    view_names: list[str] = []
     for view in kept_views(store):
         scan = ViewScan(store, view, labels, reporter)
-        rows += [(m.cluster, scan.name, *m[2:]) for m in scan.markers(fitted.clusters, top, room)]
+        found += scan.markers(fitted.clusters, top, room)
+        view_names += [scan.name] * (len(found) - len(view_names))
         units = f"log(1 + counts per {DEPTH:,})" if scan.is_counts else "the values as given"
         reporter.note(f"{scan.name}: compared {scan.features} features, in {units}")
-    rows.sort(key=lambda row: row[0])
-    table = {name: [row[place] for row in rows] for place, name in enumerate(COLUMNS)}
+        if is_embedding(store, view):
+            reporter.note(f"{scan.name} is an embedding, so its columns say little on their own")
+    order = np.argsort([marker.cluster for marker in found], kind="stable")
+    table = {
+        name: [view_names[row] if name == "view" else getattr(found[row], name) for row in order]
+        for name in COLUMNS
+    }
     if output:
         with atomic.new_file(output) as staged, staged.open("w", encoding="utf-8") as file:
             file.writelines(table_lines(table))
         reporter.note(f"Wrote {output}")
     return table
+
+
+def _of_several_samples(read: Callable[[slice], Labels], samples: int, clusters: int) -> list[int]:
+    """Those of the first `clusters` that have more than one sample."""
+    sizes = np.zeros(clusters, np.int64)
+    for labels in map(read, spans(samples, 2**18)):
+        np.add.at(sizes, labels[(labels >= 0) & (labels < clusters)], 1)
+    return list(np.flatnonzero(sizes > 1).tolist())
 
 
 def table_lines(table: Mapping[str, Sequence[Any]]) -> Iterator[str]:
@@ -167,7 +199,7 @@ def why_no_features(store: Store) -> str | None:
 
 def scan_memory(store: Store, clusters: int, top: int) -> int:
     """Peak bytes of finding every view's markers, beyond the room for the sums."""
-    labels, markers, scanning = 16 * store.samples, 0, 0
+    labels, markers, scanning = LABEL_BYTES * store.samples, 0, 0
     for view in kept_views(store):
         source, features = store.features(view), store.views[view].features
         entries, each = (

@@ -1,4 +1,5 @@
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -34,10 +35,10 @@ def plain_contrast(values, inside):
     }
 
 
-def assert_matches_plain(table, values, labels):
+def assert_matches_plain(table, values, labels, described=None):
     clusters, features = np.array(table["cluster"]), np.array(table["feature"], int)
-    assert set(clusters) == set(labels)
-    for cluster in set(labels):
+    assert set(clusters) == (described or set(labels))
+    for cluster in set(clusters):
         rows = clusters == cluster
         for name, expected in plain_contrast(values, labels == cluster).items():
             found = np.array(table[name])[rows]
@@ -113,6 +114,14 @@ def test_a_view_is_judged_on_the_samples_that_it_has():
     second = np.array(table["view"]) != table["view"][0]
     table = {name: np.array(column)[second] for name, column in table.items()}
     assert_matches_plain(table, partial[present], result.labels[present])
+
+
+def test_single_samples_and_those_in_no_cluster_count_only_among_the_rest():
+    values, labels = blobs(300, 6, 3)
+    labels[:20], labels[20:220] = -1, 3 + np.arange(200)
+    result = mkcf.cluster(mkcf.build_kernels(values), 3)
+    result = replace(result, labels=labels.astype(np.int32), run=result.run | {"clusters": 203})
+    assert_matches_plain(mkcf.markers(result), values, labels, described={0, 1, 2})
 
 
 def test_a_store_without_features_is_explained():

@@ -91,7 +91,7 @@ def test_the_rule_holds_when_the_most_abundant_genes_are_dropped():
 
 
 @pytest.mark.parametrize("form", [np.asarray, csr_array])
-@pytest.mark.parametrize("features", [8, 300])
+@pytest.mark.parametrize("features", [8, 200])
 def test_rows_with_gaps_are_judged_by_the_values_that_they_have(form, features):
     X, truth = blobs(400, features)
     X = (X + 50) * 10.0 ** (np.arange(features) % 4)

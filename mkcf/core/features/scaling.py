@@ -227,7 +227,7 @@ def are_counts(rows: Block) -> bool:
     """Whether some rows of a wide view hold counts, as of genes or words.
 
     Counts are whole amounts. Pixels, genotypes and ratings are too, but they either often reach
-    their ceiling, or are about as large in one column as in another.
+    their ceiling, or stay near one level in every row and column.
     """
     values = values_of(rows)
     nonzero = np.count_nonzero(values)
@@ -236,8 +236,9 @@ def are_counts(rows: Block) -> bool:
         return False
     if is_mostly_absent(rows):
         return True
-    rare, common = np.quantile(rows.sum(axis=0, dtype=np.float64), [0.1, 0.9])
-    return bool(common > 5 * rare)
+    amounts = rows.toarray() if isinstance(rows, csr_array) else rows
+    rare, common = np.quantile(amounts.mean(axis=0), [0.1, 0.9])
+    return bool(common > 5 * rare) or _are_skewed(amounts)
 
 
 def are_whole_amounts(rows: Block) -> bool:
