@@ -1,11 +1,12 @@
 """Sample ids: held compactly, joined, and written to tables with one reversible escape."""
 
+import hashlib
 import operator
 import re
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import NamedTuple, overload
 from unicodedata import normalize
 
@@ -159,9 +160,19 @@ def numbered(count: int) -> Texts:
 def hashes(ids: Sequence[str]) -> NDArray[np.int64]:
     """64-bit hashes, by which many ids are compared without a Python object for each.
 
-    An accent may be part of its letter or follow it, as it does in the file names of macOS.
+    Ids match in any Unicode normal form: an accent may follow its letter, as in the file names of
+    macOS, and a space may be a no-break one.
     """
-    return np.fromiter(map(hash, map(partial(normalize, "NFC"), ids)), np.int64, len(ids))
+    return np.fromiter(map(hash, map(partial(normalize, "NFKC"), ids)), np.int64, len(ids))
+
+
+def digest(items: Iterable[object]) -> str:
+    """The SHA-256 of a text with one item a line."""
+    state = hashlib.sha256()
+    lines = map("{}\n".format, items)
+    while text := "".join(islice(lines, 64)):
+        state.update(text.encode(errors="surrogatepass"))
+    return state.hexdigest()
 
 
 def repeats(ids: Sequence[str]) -> Positions:

@@ -27,7 +27,7 @@ from mkcf.io.formats.pairs import PlinkName, find_form, read_pairs, read_plink_i
 from mkcf.io.formats.table import ID_NAME, Table, read_features
 from mkcf.io.formats.text import Head, Text
 from mkcf.io.formats.text_table import TextTable
-from mkcf.io.ids import Texts, escape, unescape
+from mkcf.io.ids import MATCHING_BYTES, Texts, escape, unescape
 from mkcf.io.sources.sparse import Sparse, decode
 from mkcf.io.sources.tree import Array, Frame, Group, Node, Transposed, listing, member
 from mkcf.memory import MIB, Budget
@@ -248,11 +248,12 @@ def read_table(
     return read_features(table, options, is_block, picked)
 
 
-def read_ids(location: str, encoding: str, stack: ExitStack) -> IdList:
+def read_ids(location: str, encoding: str, stack: ExitStack, budget: Budget) -> IdList:
     """One id a line, one of PLINK's id files, or the ids.txt of an export."""
     text = open_file(location, encoding, stack).root
     if not isinstance(text, Text):
         raise InputError(f"--ids {text.origin} is not text. Give a file with one id a line.")
+    budget.grant(f"Reading {text.origin}", (MATCHING_BYTES + 8) * text.most_lines())
     if PlinkName.of(location):
         return read_plink_ids(text)
     if Path(location).name == "ids.txt" and Path(location).with_name("export.json").is_file():

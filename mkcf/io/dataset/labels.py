@@ -1,6 +1,5 @@
 """A value for each sample, from any table or container: labels, batches, or a choice."""
 
-import hashlib
 import os
 import re
 import sys
@@ -22,7 +21,7 @@ from mkcf.io.formats.frames import FrameTable
 from mkcf.io.formats.table import TOTAL_NAME, Roles, Table
 from mkcf.io.formats.text import MISSING, Head, Text, is_number
 from mkcf.io.formats.text_table import HeaderInDoubt, TextTable
-from mkcf.io.ids import Identity, Texts, unescape
+from mkcf.io.ids import Identity, Texts, digest, unescape
 from mkcf.io.sources.dense import Encoding
 from mkcf.io.sources.sparse import native
 from mkcf.io.sources.tree import Array, Frame, Group, as_text, listing, reading
@@ -74,11 +73,8 @@ class Vector:
 
     def digest(self) -> str:
         """A hash of the content, which is the same from a file and from a pipe."""
-        digest = hashlib.sha256()
-        vectors = (self.names, self.values, self.missing)
-        for item in chain.from_iterable(vector for vector in vectors if vector is not None):
-            digest.update(f"{item}\n".encode(errors="surrogatepass"))
-        return digest.hexdigest()
+        parts = (part for part in (self.names, self.values, self.missing) if part is not None)
+        return digest(chain.from_iterable(parts))
 
 
 def read_labels(
@@ -107,7 +103,7 @@ def read_vector(
         file = open_file(location, encoding, stack)
         root = file.root
         if isinstance(root, Text) and may_be_list and not path:
-            budget.grant(f"Reading {root.origin}", 8 * sum(1 for _ in root.lines()))
+            budget.grant(f"Reading {root.origin}", 8 * root.most_lines())
             if not _are_booleans(root):
                 return Vector(root.origin, Texts(root.names()), None)
         if isinstance(root, Text | Frame):

@@ -143,7 +143,9 @@ class Assembler(Reporter):
         is_joined = any(ids is not lists[0] for ids in lists)
         if vectors or is_joined or options.stack or options.missing:
             sizes = [one.source.shape[-2] for one in inputs]
-            matching = MATCHING_BYTES * (sum(sizes) if options.stack else max(sizes))
+            has_names = lists or any(one.names for one in vectors.values())
+            row_bytes = MATCHING_BYTES if has_names else _POSITION_BYTES
+            matching = row_bytes * (sum(sizes) if options.stack else max(sizes))
             moving = _POSITION_BYTES * sum(sizes) + sum(one.memory for one in vectors.values())
             self._reader.remaining.grant("Assembling the samples", matching + moving)
 

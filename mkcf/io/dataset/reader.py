@@ -1,6 +1,5 @@
 """From one input that a user names to the arrays that it holds, each with its ids."""
 
-import hashlib
 import os
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -27,7 +26,7 @@ from mkcf.io.formats.contents import Contents, FoundMatrix, IdList
 from mkcf.io.formats.numpy import open_memory
 from mkcf.io.formats.pairs import PLINK, read_plink
 from mkcf.io.formats.text import Text
-from mkcf.io.ids import MATCHING_BYTES, REPEATS_BYTES, Texts, locate, repeats
+from mkcf.io.ids import MATCHING_BYTES, REPEATS_BYTES, Texts, digest, locate, repeats
 from mkcf.io.sources.dense import Condensed, Dense
 from mkcf.io.sources.protocol import Input
 from mkcf.io.sources.selection import select
@@ -89,8 +88,8 @@ class Reader:
         location, path = (f"X{number or ''}", "") if name is None else split(name)
         with reading(redact(location)):
             if name is None:
-                node, digest = open_memory(spec, location)
-                file = File("array", node, {"sha256": digest})
+                node, content = open_memory(spec, location)
+                file = File("array", node, {"sha256": content})
             else:
                 file = open_file(location, self._options.encoding, self._stack)
             self.files.append(file)
@@ -281,7 +280,7 @@ class Reader:
         if location is None:
             return None
         with reading(redact(location)):
-            ids = read_ids(location, self._options.encoding, self._stack)
+            ids = read_ids(location, self._options.encoding, self._stack, self.remaining)
         self._heeded.add("encoding")
         if any(all(mark in name for name in ids.texts) for mark in "\t,"):
             self.warnings.append(
@@ -306,7 +305,7 @@ class Reader:
             return None, None
         ids, stamp = self.texts(own, count, "samples")
         self._tell_of(ids, own.origin)
-        return ids, _digest(ids) if own.origin in self.side_files else stamp
+        return ids, digest(ids) if own.origin in self.side_files else stamp
 
     def stated_ids(self, count: int, own: Sequence[str] | None, origin: str) -> tuple[Texts, str]:
         """The ids that --ids gives to so many samples in place of their `own`, and their stamp."""
@@ -328,7 +327,7 @@ class Reader:
                     f"for sample {places[row]}. --ids names the rows in their order: leave it out."
                 )
         self._tell_of(ids, stated.origin)
-        return ids, _digest(ids)
+        return ids, digest(ids)
 
     def _tell_of(self, ids: Texts, origin: str) -> None:
         self.notes.append(f"{origin}: sample ids, starting with {ids[0]!r:.60}")
@@ -359,13 +358,6 @@ class Reader:
         texts = Texts(as_text(value) for piece in vector.pieces(step) for value in piece)
         self.held += texts.nbytes
         return texts, stamp
-
-
-def _digest(ids: Texts) -> str:
-    digest = hashlib.sha256()
-    for name in ids:
-        digest.update(f"{name}\n".encode(errors="surrogatepass"))
-    return digest.hexdigest()
 
 
 def _note(one: Input, kind: str, remark: str) -> str:

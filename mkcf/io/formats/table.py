@@ -35,6 +35,7 @@ _ANNOTATION_NAME = re.compile(
     r"(?i)#?((gene|transcript|effective|chrom)[ _.]?)?(start|end|stop|length|width)"
     r"|chr(om(osome)?)?|strand|entrez.*"
 )
+_DATE_NAME = re.compile(r"(?i)(.*[ _.])?(date|datetime|timestamp)")  # perhaps as a count of days
 _END = r"([_. ]?(node|id|name|file|gene|genome|protein|label|index))*"
 _END_NAMES = re.compile(
     rf"(?i)#? ?(source|src|from|query){_END}\t#?(target|dst|to|subject|ref|reference){_END}"
@@ -203,6 +204,7 @@ class Roles:
             itertools.filterfalse(self._is_numbering, index),
             (i for i in first if i in words and self._is_varied(i)),
             filter(self._is_numbering, first),
+            (i for i in words if table.name(i).casefold() == "id"),
             index,
         )
         return next(best_first, None)
@@ -241,7 +243,7 @@ class Roles:
                 f"{', '.join(map(table.name, others))}."
             )
         columns = [i for i in self.columns if table.kind(i) == "number"]
-        rules = {"labels": LABEL_NAME}
+        rules = {"labels": LABEL_NAME, "dates": _DATE_NAME}
         if options.transpose:
             rules["annotations of genes"] = _ANNOTATION_NAME
         for what, pattern in {} if options.drop_columns or is_block else rules.items():
@@ -311,8 +313,8 @@ class Roles:
         table = self._table
         if self._options.id_column is not None:
             names = self._options.id_column.split(",")
-            ends = sorted({table.find(name.strip(), "--id-column") for name in names})
-            if len(ends) != 2:
+            ends = [table.find(name.strip(), "--id-column") for name in names]
+            if len(ends) != 2 or ends[0] == ends[1]:
                 raise UsageError("With --layout edges, --id-column names two columns, as in A,B.")
             return ends, True
         if named := named_ends(table.header or []):
@@ -353,7 +355,7 @@ class Roles:
                 raise InputError(f"Column {table.name(value)} of {table.origin} holds no values.")
             return value
         others = [i for i in self.columns if i not in (*ends, *self._families)]
-        others.sort(key=lambda column: column < ends[1])
+        others.sort(key=lambda column: column < max(ends))
         numbers = [i for i in others if table.kind(i) == "number"]
         if table.header and len(numbers) > 1:
             table.warnings.append(
@@ -399,7 +401,7 @@ def named_ends(header: Sequence[str]) -> list[int]:
     columns = [i for i in names if not FAMILY_NAME.fullmatch(names[i])]
     texts = {(i, j): f"{names[i]}\t{names[j]}" for i, j in itertools.permutations(columns, 2)}
     pairs = [pair for pair, text in texts.items() if _END_NAMES.fullmatch(text)]
-    return sorted(min(pairs, key=lambda pair: len(texts[pair]), default=()))
+    return list(min(pairs, key=lambda pair: len(texts[pair]), default=()))
 
 
 def whole_number(name: str) -> int | None:

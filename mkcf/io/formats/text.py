@@ -3,6 +3,7 @@
 import bz2
 import csv
 import gzip
+import io
 import itertools
 import lzma
 import re
@@ -19,6 +20,7 @@ from typing import IO, Any, TypeAlias
 import numpy as np
 
 from mkcf.errors import BudgetError, InputError, UsageError
+from mkcf.io.binary import PIECE
 from mkcf.io.sources import limits
 from mkcf.memory import MIB, Budget
 from mkcf.types import Floats
@@ -68,7 +70,12 @@ class Text:
 
     def lines(self) -> Iterator[str]:
         with self.opened() as read:
-            yield from iter(partial(read, 0), "")
+            for block in iter(partial(read, PIECE // 16), ""):
+                yield from io.StringIO(block, newline="\n")
+
+    def most_lines(self) -> int:
+        with self.opened() as read:
+            return 1 + sum(block.count("\n") for block in iter(partial(read, PIECE), ""))
 
     def names(self) -> Iterator[str]:
         """A list with one name a line, without the quotes and the empty cells of a saved table."""
@@ -247,7 +254,7 @@ def _numbers_in_a_row(rows: list[Row], delimiter: str, has_pairs: bool) -> float
     if not split or len(split) < (0.5 if delimiter == "\t" else 0.8) * len(rows) - 1:
         return -1
     cells = [cell for row in split for cell in row[:64] if cell not in MISSING]
-    numbers = sum(map(is_meant_as_number, cells))
+    numbers = sum(is_meant_as_number(cell) and not cell.endswith(",") for cell in cells)
     is_ragged = max(Counter(map(len, split)).values()) < 0.8 * len(rows) - 1
     firsts = [row[0] for row in split]
     repeats_a_word = len(set(firsts)) < len(firsts) and not all(map(is_number, firsts))

@@ -204,9 +204,7 @@ class TextTable(Table):
         try:
             self._head.budget.grant(job, rows * row_bytes)
         except BudgetError:
-            with self._head.text.opened() as read:
-                lines = 1 + sum(text.count("\n") for text in iter(partial(read, PIECE), ""))
-            self._head.budget.grant(job, lines * row_bytes)
+            self._head.budget.grant(job, self._head.text.most_lines() * row_bytes)
 
     def matrix(
         self, columns: Sequence[int], id_column: int | None, allows_gaps: bool

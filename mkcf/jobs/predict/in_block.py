@@ -70,7 +70,9 @@ class _HitsReader(Reader):
     def __init__(self, options: ReadOptions, budget: Budget, stack: ExitStack, store: Store):
         super().__init__(replace(options, ids=None), budget, stack)
         self._store = store
-        self._listed = read_ids(options.ids, options.encoding, stack) if options.ids else None
+        self._listed = (
+            read_ids(options.ids, options.encoding, stack, budget) if options.ids else None
+        )
 
     def read(self, spec: Spec, number: int) -> Reading:
         reading = super().read(spec, number)

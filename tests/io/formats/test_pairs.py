@@ -181,7 +181,7 @@ EDGES = "b\ta\t0.5\na\tc\t0\nc\tb\t-2\n"
         '"","x","y","w"\n"1","b","a",0.5\n"2","a","c",0\n"3","c","b",-2\n',
         '"x" "y" "w"\n"1" "b" "a" 0.5\n"2" "a" "c" 0\n"3" "c" "b" -2\n',
         ",0,1,2\n0,b,a,0.5\n1,a,c,0\n2,c,b,-2\n",
-        "Weight,Target,Source\n0.5,b,a\n0,a,c\n-2,c,b\n",
+        "Weight,Target,Source\n0.5,a,b\n0,c,a\n-2,b,c\n",
         "source_type,target_type,source,target,w\nu,v,b,a,0.5\nu,v,a,c,0\nu,v,c,b,-2\n",
         "#FID1 IID1 FID2 IID2 KINSHIP\n0 b 0 a 0.5\n0 a 0 c 0\n0 c 0 b -2\n",
     ],
@@ -311,6 +311,11 @@ def test_the_ends_may_be_named_and_hold_any_text():
     pd.DataFrame({"n": 7, "w": [0.5, 2], "u": ["a\nb", "c"], "v": "d"}).to_csv("e.csv", index=False)
     found, _ = edges_in("e.csv", id_column="U,v", value_column="w")
     assert found == [("a\nb", "d", 0.5), ("c", "d", 2)]
+
+
+def test_a_space_after_each_comma_does_not_split_names():
+    spec = written("gene 1, gene 2, 0.5\ngene 2, gene 3, 1\n")
+    assert edges_in(spec)[1].ids == ["gene 1", "gene 2", "gene 3"]
 
 
 def test_one_id_in_two_normal_forms_is_one_sample():

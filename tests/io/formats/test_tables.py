@@ -64,6 +64,7 @@ SAME_AS_CLEAN = {
     "series matrix": '!Series_title,"A"\n!Sample_title,u,v\n'
     + CLEAN
     + "!series_matrix_table_end\n",
+    "dates as days": "id,a,b,date\nx,1.5,-2,45362\ny,0.25,40,45363\nz,3,5.5,45362\n",
     "totals": CLEAN + "Total,4.75,43.5\n",
     "labels": "id,a,b,label\nx,1.5,-2,0\ny,0.25,40,1\nz,3,5.5,0\n",
 }
@@ -74,7 +75,9 @@ def test_variants_of_a_table(variant):
     dataset, values = read(table(SAME_AS_CLEAN[variant]))
     assert_array_equal(values["t"], VALUES)
     assert dataset.ids == ["x", "y", "z"]
-    assert bool(dataset.warnings) == (variant in ("totals", "labels", "text and dates"))
+    assert bool(dataset.warnings) == (
+        variant in ("totals", "labels", "text and dates", "dates as days")
+    )
 
 
 def test_the_interpretation_is_told():
