@@ -91,7 +91,7 @@ def _mkcf_build(X, path, **options):
 
 
 def mkcf_exact(path):
-    return _mkcf_build(path, path)
+    return _mkcf_build(path, path, search="exact")
 
 
 def mkcf_approx(path):
@@ -109,11 +109,17 @@ def pynndescent(path):
     return lambda: _nn_descent(X), lambda: _nn_descent(X[:5000])
 
 
-def pynndescent_leiden(path):
-    from benchmarks.peers import leiden, neighbor_graph
+def evoc(path):
+    """From pixels in memory to labels, which are saved beside the file."""
+    from evoc import EVoC
 
-    X = _unit_rows(path)
-    return lambda: leiden(neighbor_graph(_nn_descent(X)[:, :10]), 10), lambda: _nn_descent(X[:5000])
+    X = np.load(path).astype(np.float32)
+
+    def to_labels():
+        labels = EVoC().fit_predict(X)
+        np.save(Path(path).with_name("evoc.npy"), labels + 1)  # Its noise, -1, counts as a cluster.
+
+    return to_labels, lambda: EVoC().fit_predict(X[:5000])
 
 
 def scanpy(path):
@@ -158,15 +164,17 @@ def scipy_iteration(path):
 
 
 def main(name, path):
-    if calls := globals()[name](path):
+    calls = globals()[name](path)
+    if calls:
         timed, warm_up = calls
         warm_up()
-        seconds = []
+        seconds, cpu_seconds = [], []
         for _ in range(REPEATS):
-            started = time.perf_counter()
+            started, cpu_started = time.perf_counter(), time.process_time()
             timed()
             seconds.append(time.perf_counter() - started)
-        print(json.dumps(seconds))
+            cpu_seconds.append(time.process_time() - cpu_started)
+        print(json.dumps([seconds, cpu_seconds]))
 
 
 if __name__ == "__main__":

@@ -18,7 +18,8 @@ start = time.perf_counter()
 _, status, usage = os.wait4(os.posix_spawnp(sys.argv[2], sys.argv[2:], os.environ), 0)
 peak = usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
 with open(sys.argv[1], "w") as report:
-    print(os.waitstatus_to_exitcode(status), time.perf_counter() - start, peak, file=report)
+    seconds = time.perf_counter() - start
+    print(os.waitstatus_to_exitcode(status), seconds, peak, sum(usage[:2]), file=report)
 """
 
 
@@ -29,6 +30,7 @@ class Run:
     stderr: str
     seconds: float
     peak_mib: float
+    cpu_seconds: float
 
 
 def measure(*command, check=True, **options):
@@ -38,10 +40,10 @@ def measure(*command, check=True, **options):
         done = subprocess.run(
             [*parent, *map(str, command)], capture_output=True, encoding="utf-8", **options
         )
-        code, seconds, peak = report.read().split()
+        code, *costs = report.read().split()
     if check and int(code):
         raise RuntimeError(f"{command} ended with status {code}:\n{done.stderr}")
-    return Run(int(code), done.stdout, done.stderr, float(seconds), float(peak))
+    return Run(int(code), done.stdout, done.stderr, *map(float, costs))
 
 
 def accuracy(result, truth, score="acc"):

@@ -24,17 +24,28 @@ def cells(folder, samples=10_000):
 def noise(folder, samples=20_000):
     values = np.random.default_rng(0).standard_normal((samples, 784), np.float32)
     np.save(source := folder / "X.npy", values)
-    return f"exact, {samples:,} x 784 of isotropic noise", build(source, *ALL_FEATURES)
+    return f"exact, {samples:,} x 784 of isotropic noise", build(
+        source, *ALL_FEATURES, "--search=exact"
+    )
 
 
 def documents(folder, samples=None):
     save_npz(source := folder / "X.npz", load("tdt2")[0][0][:samples], compressed=False)
-    return "exact, TDT2", build(source, *ALL_FEATURES)
+    return "exact, TDT2", build(source, *ALL_FEATURES, "--search=exact")
 
 
 def kernels(folder, samples=20_000):
     write_kernels(source := folder / "K.h5", samples, None, ("linear",))
     return f"a kernel of {samples:,}² in HDF5 to labels", build(source), cluster(source)
+
+
+def compressed(folder, samples=30_000):
+    write_kernels(source := folder / "K.zarr", samples, (1000, 1000), ("rbf_narrow",))
+    return f"the scan of a kernel of {samples:,}² in Zarr", build(source)
+
+
+def exact(folder, samples=None):
+    return "exact, MNIST", build(saved_digits(folder, samples), "--search=exact")
 
 
 def digits(folder, samples=None):
@@ -59,9 +70,9 @@ def in_turns(checkouts, commands, repeats):
 
 def main(other, *names):
     table_row("work", "now", "before", "times as fast", header=True)
-    for work in (cells, noise, documents, kernels, digits, start_up):
+    for work in (cells, noise, documents, kernels, compressed, exact, digits, start_up):
         if work.__name__ in names or not names:
-            with scratch(2) as folder:
+            with scratch(4) as folder:
                 in_turns((".", other), work(folder, 2000)[1:], 1)  # compiles the inner loops
                 title, *commands = work(folder)
                 now, before = in_turns((".", other), commands, REPEATS)

@@ -25,12 +25,14 @@ ALL_FEATURES = "--scale", "unit"  # as the peers search: no principal components
 class Timing:
     seconds: list[float]
     peak_mib: float
+    cpu_seconds: list[float]
 
     @classmethod
     def of(cls, repeats):
         """Each repeat is the runs of some commands, whose times add up."""
         peak = max(run.peak_mib for runs in repeats for run in runs)
-        return cls([sum(run.seconds for run in runs) for runs in repeats], peak)
+        busy = [sum(run.cpu_seconds for run in runs) for runs in repeats]
+        return cls([sum(run.seconds for run in runs) for runs in repeats], peak, busy)
 
     @property
     def median(self):
@@ -38,7 +40,8 @@ class Timing:
 
     def __str__(self):
         spread = f"{min(self.seconds):.3g}-{max(self.seconds):.3g}"
-        return f"{self.median:.3g} s ({spread}), {self.peak_mib:.0f} MiB"
+        busy = f"{np.median(self.cpu_seconds):.3g} s of CPU"
+        return f"{self.median:.3g} s ({spread}), {busy}, {self.peak_mib:.0f} MiB"
 
 
 def processes(*commands):
@@ -50,10 +53,11 @@ def processes(*commands):
 def contender(name, path):
     os.sync()
     command = sys.executable, "-m", "benchmarks.contenders", name, path
-    if (first := measure(*command)).stdout:
-        return Timing(json.loads(first.stdout), first.peak_mib)
-    runs = [first, *(measure(*command) for _ in range(REPEATS - 1))]
-    return Timing([run.seconds for run in runs], max(run.peak_mib for run in runs))
+    first = measure(*command)
+    if first.stdout:
+        seconds, cpu_seconds = json.loads(first.stdout)
+        return Timing(seconds, first.peak_mib, cpu_seconds)
+    return Timing.of([[first], *([measure(*command)] for _ in range(REPEATS - 1))])
 
 
 def build(source, *options):
@@ -95,12 +99,12 @@ def dense_hdf5(folder):
 
 def exact(folder):
     peer = "half the Gram product*", contender("half_gram", source := saved_digits(folder))
-    compare("exact, MNIST", processes(build(source, *ALL_FEATURES)), peer)
+    compare("exact, MNIST", processes(build(source, *ALL_FEATURES, "--search=exact")), peer)
 
 
 def brute_force(folder):
     peer = "faiss flat*", contender("faiss_flat", source := saved_digits(folder, 30_000))
-    compare("exact, 30,000 digits", processes(build(source, *ALL_FEATURES)), peer)
+    compare("exact, 30,000 digits", processes(build(source, *ALL_FEATURES, "--search=exact")), peer)
 
 
 def sparse(folder):
@@ -120,7 +124,7 @@ def iteration(folder):
     measure(*build(source := saved_digits(folder), "--preset", "paper", "--search", "approx"))
     run = measure(*cluster(source, "--max-iter", 20))
     trace = np.genfromtxt(folder / "result/trace.tsv", names=True)
-    ours = Timing(np.diff(trace["seconds"]).tolist(), run.peak_mib)
+    ours = Timing(np.diff(trace["seconds"]).tolist(), run.peak_mib, [np.nan])
     peer = "plain SciPy*", contender("scipy_iteration", folder / "store")
     compare("one SMKCF iteration*", ours, peer)
 
@@ -144,10 +148,11 @@ def unknown_count(folder):
 
 
 def pipeline(folder):
-    source = saved_digits(folder)
-    ours = processes(build(source, "--search", "approx"), cluster(source))
-    peer = "pynndescent, Leiden*", contender("pynndescent_leiden", source)
-    compare("MNIST to labels", ours, peer)
+    source, truth = saved_digits(folder), mnist()[1]
+    ours = processes(build(source), cluster(source, clusters="auto"))
+    theirs = contender("evoc", source)
+    peer = f"EVoC*, ARI {scores(np.load(folder / 'evoc.npy'), truth)['ari']:.2f}", theirs
+    compare(f"MNIST to labels, ARI {accuracy(folder / 'result', truth, 'ari'):.2f}", ours, peer)
 
 
 def cells(folder):
@@ -156,8 +161,8 @@ def cells(folder):
         "--max-memory=512M",
     )
     ours = processes(
-        build(source, "--search", "approx", budget),
-        cluster(source, budget, clusters=len(set(truth))),
+        build(source, budget),
+        cluster(source, budget, clusters="auto"),
     )
     theirs = contender("scanpy", source)
     leiden = scores(np.load(folder / "leiden.npy"), truth)["ari"]

@@ -74,6 +74,12 @@ def cgroup_limit(
     return min(limits, default=None)
 
 
+def address_space_limit() -> int | None:
+    """What `ulimit -v` allows, in bytes. Libraries and threads reserve far more than they use."""
+    limit = resource.getrlimit(resource.RLIMIT_AS)[0]
+    return None if limit == resource.RLIM_INFINITY else limit
+
+
 def parse_size(size: str | int) -> int:
     """Bytes in a size such as 256M or 1.5G, with K, M, G and T as powers of 1024."""
     match = re.fullmatch(r"(\d+(?:\.\d+)?) ?([KMGT]?)(?:I?B)?", str(size).strip().upper())

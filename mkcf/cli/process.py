@@ -58,6 +58,8 @@ def _explain(error: Exception) -> str:
         return str(error)
     if isinstance(error, MemoryError):
         return f"The system would not give more memory. Use a lower --max-memory. {_LIMITS}"
+    if isinstance(error, ImportError | OSError) and "map segment" in str(error):
+        return f"The system would not give the address space to load a library. {_LIMITS}"
     if isinstance(error, OSError):
         return f"{error.filename or 'The system says'}: {error.strerror or error}."
     return f"{error!r}. Add --debug to see where this came from."

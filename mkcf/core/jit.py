@@ -15,6 +15,8 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+_OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+
 lowest_bit: Callable[[int], int] = trailing_zeros  # its position; for compiled code only
 
 
@@ -34,7 +36,7 @@ class _OptionalCache(caching.FunctionCache):  # type: ignore[misc]
 
 def compiled(function: Function, **options: Any) -> Function:
     """Compile on first use, without the GIL, so that a plain thread pool can run it."""
-    dispatcher = numba.njit(function, nogil=True, error_model="numpy", **options)
+    dispatcher = numba.njit(function, **_OPTIONS, **options)
     with suppress(RuntimeError):  # neither the install nor HOME is writable
         dispatcher._cache = _OptionalCache(function)
     return cast(Function, dispatcher)
@@ -50,18 +52,27 @@ def compiled_in_place(function: Function) -> Function:
     return compiled(function, _nrt=False)
 
 
+def compiled_inner(function: Function) -> Function:
+    """As `compiled_in_place`, for code that only compiled code calls.
+
+    The wrapper that Python would need takes more time and memory to compile than most functions.
+    """
+    return cast(Function, numba.njit(function, **_OPTIONS, _nrt=False, no_cpython_wrapper=True))
+
+
 @contextmanager
-def on_first_compilation(callback: Callable[[], None]) -> Iterator[None]:
-    """Call back once, if anything in the block is compiled and not found in the cache."""
-    waiting = [callback]
+def watching_the_compiler(first: Callable[[], None], after: Callable[[], None]) -> Iterator[None]:
+    """Call `first` if anything is not found in the cache, and `after` for each function of mkcf."""
+    waiting = [first]
 
     class Listener(event.Listener):  # type: ignore[misc]
         def on_start(self, _: event.Event) -> None:
             if waiting:
                 waiting.pop()()
 
-        def on_end(self, _: event.Event) -> None:
-            pass
+        def on_end(self, compilation: event.Event) -> None:
+            if compilation.data["dispatcher"].py_func.__module__.startswith("mkcf"):
+                after()
 
     with event.install_listener("numba:compile", Listener()):
         yield

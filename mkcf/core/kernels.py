@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from mkcf.catalog import Ranking, Recipe
 from mkcf.core.blocks import multiply_into
-from mkcf.core.jit import compiled, compiled_in_place
+from mkcf.core.jit import compiled, compiled_inner
 from mkcf.core.neighbors.lists import NONE, Found, Neighbors
 from mkcf.presets import Preset
 from mkcf.spans import spans
@@ -248,7 +248,7 @@ def _fill(
         indptr[row + 1] = last
 
 
-@compiled_in_place
+@compiled_inner
 def _add_entry(
     indices: Indices, data: Singles, first: int, last: int, column: np.int32, value: np.float32
 ) -> int:

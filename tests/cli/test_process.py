@@ -75,6 +75,13 @@ def test_a_thread_that_cannot_start_is_explained():
     assert "would not start a thread" in done.stderr
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems ignore ulimit -v")
+@pytest.mark.parametrize("kilobytes", [300_000, 900_000])
+def test_too_little_address_space_is_named(kilobytes):
+    done = shell(f"ulimit -v {kilobytes}; {COMMAND} build-kernels x.npy -o new.zarr --threads 1")
+    assert "ulimit -v" in done.stderr and "Traceback" not in done.stderr
+
+
 def test_a_full_disk_under_the_compilers_cache_costs_only_time():
     Path("loop.py").write_text("""
 import resource

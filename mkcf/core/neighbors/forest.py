@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from mkcf.catalog import Links
-from mkcf.core.jit import compiled_in_place, lowest_bit
+from mkcf.core.jit import compiled_in_place, compiled_inner, lowest_bit
 from mkcf.core.neighbors.lists import RUN, pair_hash
 from mkcf.types import Indices, Mask, Reals
 
@@ -74,7 +74,7 @@ def _node_dtype(dtype: DTypeLike) -> np.dtype[np.void]:
     return np.dtype([("tie", "i8"), ("score", dtype), ("second", "i4"), ("parent", "i4")])
 
 
-@compiled_in_place
+@compiled_inner
 def link(forest: Forest, first: Any, second: Any, score: Any) -> None:
     """Offer one pair. If it enters, the edge that it displaces is offered again, higher up."""
     nodes = forest.nodes
@@ -94,7 +94,7 @@ def link(forest: Forest, first: Any, second: Any, score: Any) -> None:
         second, node.second = node.second, second
 
 
-@compiled_in_place
+@compiled_inner
 def is_joined(forest: Forest, first: Any, second: Any, score: Any) -> Any:
     """Whether edges that are all better than `score` join two samples."""
     nodes, best_tie = forest.nodes, 2**63 - 1
@@ -102,7 +102,7 @@ def is_joined(forest: Forest, first: Any, second: Any, score: Any) -> Any:
     return top == _climb(nodes, forest.node_of[second], score, best_tie)
 
 
-@compiled_in_place
+@compiled_inner
 def _climb(nodes: Any, at: Any, score: Any, tie: Any) -> Any:
     """The lowest node that can be reached over edges at least as good as the given one."""
     while _reaches(nodes[at], score, tie):
@@ -113,7 +113,7 @@ def _climb(nodes: Any, at: Any, score: Any, tie: Any) -> Any:
     return at
 
 
-@compiled_in_place
+@compiled_inner
 def _reaches(node: Any, score: Any, tie: Any) -> Any:
     return (node.score > score) | ((node.score == score) & (node.tie >= tie))
 
@@ -188,7 +188,7 @@ def sieve_memory(samples: int, dtype: DTypeLike) -> int:
     return forest_memory(samples, dtype) + samples * (13 + 3 * np.dtype(dtype).itemsize)
 
 
-@compiled_in_place
+@compiled_inner
 def sift(sieve: Sieve, row: int, left: int, width: int) -> int:
     """Test the first `width` of `sieve.scores`, which pair `row` with the columns from `left` on.
 
@@ -223,7 +223,7 @@ def sift(sieve: Sieve, row: int, left: int, width: int) -> int:
     return count
 
 
-@compiled_in_place
+@compiled_inner
 def _aim(sieve: Sieve, pivot: Any, left: int, width: int) -> None:
     """Work out the bars of the paths from one pivot to some columns, but for their hashes."""
     bars, to_pivot = sieve.to_columns.scores, sieve.to_pivot.scores
@@ -235,7 +235,7 @@ def _aim(sieve: Sieve, pivot: Any, left: int, width: int) -> None:
     state[_PIVOT], state[_LEFT], state[_WIDTH], state[_HASHED] = pivot, left, width, 0
 
 
-@compiled_in_place
+@compiled_inner
 def _hits_by_hash(sieve: Sieve, row: int, first: int) -> int:
     """A bit for each pair of a run that passes, where some tie with their bars."""
     state, scores, (bars, bar_hashes) = sieve.state, sieve.scores, sieve.to_columns
@@ -257,7 +257,7 @@ def _hits_by_hash(sieve: Sieve, row: int, first: int) -> int:
     return hits
 
 
-@compiled_in_place
+@compiled_inner
 def _refresh(sieve: Sieve) -> None:
     nodes, between, to_pivot = sieve.forest.nodes, sieve.between_pivots, sieve.to_pivot
     for pivot in range(min(PIVOTS, len(nodes))):
@@ -279,12 +279,12 @@ def _refresh(sieve: Sieve) -> None:
     sieve.state[_PASSED], sieve.state[_PIVOT] = 0, -1
 
 
-@compiled_in_place
+@compiled_inner
 def _bar_of(node: Any) -> tuple[Any, Any]:
     return node.score, np.uint32(node.tie >> SAMPLE_BITS)
 
 
-@compiled_in_place
+@compiled_inner
 def _set_worse(bars: _Bars, at: Any, bar: tuple[Any, Any], others: _Bars, other: Any) -> None:
     """Set `bars[at]` to the worse of `bar` and `others[other]`."""
     score, tie = bar

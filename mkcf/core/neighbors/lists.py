@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from mkcf.core.jit import compiled_in_place
+from mkcf.core.jit import compiled_in_place, compiled_inner
 from mkcf.types import Indices, Mask, Reals
 
 NONE = -1
@@ -96,7 +96,7 @@ def lists_memory(samples: int, width: int, dtype: DTypeLike = np.float32) -> int
     return samples * (width + 1) * (4 + np.dtype(dtype).itemsize)
 
 
-@compiled_in_place
+@compiled_inner
 def pair_hash(first: Any, second: Any) -> np.uint32:
     """Of two pairs with one score, the one with the higher hash wins.
 
@@ -109,13 +109,13 @@ def pair_hash(first: Any, second: Any) -> np.uint32:
     return np.uint32(bits ^ (bits >> 16))
 
 
-@compiled_in_place
+@compiled_inner
 def last_hash(indices: Indices, row: int, owner: Any) -> np.uint32:
     """The hash that a candidate must beat if it ties with the end of a list."""
     return np.uint32(0) if indices[row, -1] == NONE else pair_hash(owner, indices[row, -1])
 
 
-@compiled_in_place
+@compiled_inner
 def offer(indices: Indices, scores: Reals, row: int, owner: Any, index: Any, score: Any) -> Any:
     """Put a candidate in the list of the sample `owner`, unless it is there or ranks too low.
 
@@ -150,7 +150,7 @@ def _merge(lists: Neighbors, found: Found, top: int, is_new: bool) -> None:
             offer(indices, scores, row, owner, column, score)
 
 
-@compiled_in_place
+@compiled_inner
 def _make_way(indices: Indices, scores: Reals, row: int, index: Any, score: Any) -> bool:
     """Take a sample out of a list, unless it is there with as good a score. Then return False."""
     width, is_listed = indices.shape[1], False

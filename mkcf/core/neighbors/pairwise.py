@@ -14,7 +14,7 @@ from scipy.sparse import csr_array
 
 from mkcf.core.blocks import csr_arrays, multiply, select_columns
 from mkcf.core.features.scaling import squared_lengths
-from mkcf.core.jit import compiled, compiled_in_place, compiled_sum, lowest_bit
+from mkcf.core.jit import compiled, compiled_in_place, compiled_inner, compiled_sum, lowest_bit
 from mkcf.core.neighbors.forest import Sieve, is_joined, link, sift
 from mkcf.core.neighbors.lists import NONE, RUN, Neighbors, offer
 from mkcf.spans import spans
@@ -65,7 +65,7 @@ def index_memory(features: int) -> int:
     return 4 * features
 
 
-@compiled
+@compiled_inner
 def add_products(index: InvertedIndex, matrix: SparseRows, row: int, products: Floats) -> None:
     """Add the products of one row of `matrix` with each indexed row."""
     lists, starts, rows, values = index

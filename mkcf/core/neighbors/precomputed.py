@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from mkcf.core.jit import compiled_in_place, lowest_bit
+from mkcf.core.jit import compiled_in_place, compiled_inner, lowest_bit
 from mkcf.core.neighbors.forest import Sieve, link, sift
 from mkcf.core.neighbors.lists import NONE, RUN, Neighbors, last_hash, offer, pair_hash
 from mkcf.spans import spans
@@ -108,7 +108,7 @@ def _strips(tile: NDArray[Any], dtype: np.dtype[Any]) -> Iterator[tuple[int, Rea
         yield rows.start, strip
 
 
-@compiled_in_place
+@compiled_inner
 def _is_gap(score: Any, scoring: Scoring) -> bool:
     """`Scoring.gaps`, for one score that is not finite."""
     return not score > 0 and (scoring.skips_missing or (score < 0 and scoring.sign < 0))
@@ -261,7 +261,7 @@ def _link(
             link(sieve.forest, samples[top + row], samples[left + column], scores[column])
 
 
-@compiled_in_place
+@compiled_inner
 def _count_worst(scores: Reals, width: int, worst: Worst, pairs_in_entry: float) -> None:
     known = worst.score[0]
     any_reaches = False

@@ -13,6 +13,7 @@ from mkcf.io.scratch import ScratchFile
 from mkcf.io.store.store import StoredKernel, StoreWriter
 from mkcf.jobs.search.base import Outcome
 from mkcf.jobs.search.on_disk import (
+    BLOCK_BYTES,
     ENTRY_BYTES,
     LEAST_ENTRIES,
     block_entries,
@@ -24,8 +25,8 @@ from mkcf.presets import Preset
 from mkcf.types import Indices
 
 WRITING = 10 * MIB  # chunks being filled and compressed
-SAMPLE_BYTES = 8  # on each thread: the degrees of a kernel
-HUB_BYTES = 32  # for each sample that lists one hub, as a block cannot be less than a row
+SAMPLE_BYTES = 8 + BLOCK_BYTES  # on each thread: the degrees of a kernel, and a block of it
+HUB_BYTES = 24  # for each sample that lists one hub, as a block cannot be less than a row
 
 
 def least_memory(samples: int) -> int:
@@ -70,7 +71,7 @@ def write_ranking(
     samples, ranking = writer.samples, outcome.ranking
     room -= outcome.held + HUB_BYTES * samples
     threads = max(1, min(pool.threads, room // _thread_memory(samples)))
-    entries = block_entries(room // threads - SAMPLE_BYTES * samples - WRITING)
+    entries = block_entries(room // threads - SAMPLE_BYTES * samples - WRITING, samples)
     blocks = even_blocks(outcome.read, samples, entries)
     number = len(writer.rankings)
     recipes = [replace(r, ranking=number) for r in choose_recipes([ranking], preset, width)]

@@ -35,7 +35,7 @@ BLOCKS = 10  # aimed at, which makes 55 parts
 LEAST_BLOCK, MOST_BLOCK = 1024, 2**15
 LEAST_PANEL_BYTES, PANEL_BYTES = 2 * MIB, 16 * MIB
 SEARCHING_BYTES = 16  # for each sample: its row, its floor, and its place in a crowd
-FINISHING_BYTES = 64  # the same, with the forest, and its links being sorted
+FINISHING_BYTES = 64  # the same, with the forest, and blocks of lists or the sorting of links
 
 
 def least_memory(source: Source) -> int:
@@ -66,7 +66,7 @@ class FeatureSearch(Search):
     def finish(self, layer: int, finished: Finished) -> Outcome:
         """Merge the lists, a block at a time, and keep them on disk."""
         context, points, shape = self._context, self._points, (self._samples, self._context.width)
-        entries = block_entries(context.room - FINISHING_BYTES * self._samples)
+        entries = block_entries(context.room - FINISHING_BYTES * self._samples, self._samples)
         stored, largest = ScratchLists(context.scratch, *shape, np.float32), 0.0
         blocks = merge_by_blocks(finished(Found), shape, context.scratch, entries, context.pool)
         for rows, lists in blocks:

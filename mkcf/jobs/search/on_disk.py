@@ -18,13 +18,19 @@ from mkcf.types import Indices, Reals
 
 ENTRY_BYTES = 64  # for each entry of a block, with all the copies that are made of it
 LEAST_ENTRIES, MOST_ENTRIES = 2**17, 2**20  # of a block
+BLOCK_BYTES = 16
 
 ListReader: TypeAlias = Callable[[slice], Neighbors]  # gives the lists of some rows, with scores
 
 
-def block_entries(room: int) -> int:
-    """No result depends on it."""
-    return min(MOST_ENTRIES, max(LEAST_ENTRIES, room // ENTRY_BYTES))
+def block_entries(room: int, samples: int = 0) -> int:
+    """How many entries a block has. No result depends on it.
+
+    Blocks grow with the samples, or there would be too many to keep track of. That takes
+    `BLOCK_BYTES` for each sample, which the caller must have counted besides `room`.
+    """
+    in_room = min(MOST_ENTRIES, max(LEAST_ENTRIES, room // ENTRY_BYTES))
+    return max(in_room, samples * BLOCK_BYTES // ENTRY_BYTES)
 
 
 class ScratchLists:
