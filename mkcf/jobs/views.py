@@ -29,6 +29,7 @@ from mkcf.core.features.scaling import (
     Choice,
     Statistics,
     Tally,
+    are_components,
     choose_scale,
     fit_scaling,
     is_embedding,
@@ -305,7 +306,7 @@ def _placed(
 ) -> Embedding:
     """The embedding with principal axes where they suit, and otherwise with a centre if dense."""
     preset = PRESETS[options.preset]
-    if not (preset.scaling or options.scale or options.metric):
+    if not (preset.scaling or options.scale or options.metric or are_components(survey.statistics)):
         reduced = _reduced_if_suited(embedding, survey, workshop)
         if reduced:
             return reduced

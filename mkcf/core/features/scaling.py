@@ -205,7 +205,10 @@ def _rule(statistics: Statistics, rows: Floats) -> Choice:
     if is_counts or (is_wide and not is_signed and statistics.density < 0.1):
         return Choice("sqrt", "cosine", "counts or sparse amounts")
     if are_components(statistics):
-        return Choice("none", "euclidean", "principal components")
+        # Angles serve only if the variance is spread as widely as over many equal components.
+        shares = statistics.squared_deviations / statistics.squared_deviations.sum()
+        is_diffuse = is_wide and shares @ shares < 1 / WIDE_IF_CENTERED
+        return Choice("none", "cosine" if is_diffuse else "euclidean", "principal components")
 
     rows, ranges = _without_wild_values(statistics, rows)
     has_uneven_ranges = _are_uneven(ranges, statistics.samples)
