@@ -189,6 +189,20 @@ def test_an_export_that_the_user_has_changed_is_not_replaced():
     assert anndata.read_h5ad("out.h5ad").obs["mkcf"].isna().sum() == 1
 
 
+def test_thousands_of_clusters_and_a_threshold():
+    pairs = np.repeat(np.arange(2100.0), 2) + np.tile([0, 0.01], 2100)
+    store = mkcf.build_kernels(np.c_[pairs, pairs], metric="euclidean", scale="none")
+    for folder, options in [("many", {"clusters": 2100}), ("near", {"threshold": 0.1})]:
+        result = mkcf.cluster(store, output=folder, **options)
+        cells = anndata.read_h5ad(mkcf.export(folder, f"{folder}.h5ad"))
+        np.testing.assert_array_equal(cells.obs["mkcf"].cat.codes, result.labels)
+        assert mkcf.evaluate(folder, np.arange(4200) // 2)["ari"] == 1
+        if folder == "many":
+            np.testing.assert_array_equal(cells.obsm["X_mkcf"].toarray(), result.factors["U"])
+        else:
+            assert not cells.obsm
+
+
 def test_a_wide_factor_is_sparse(monkeypatch):
     monkeypatch.setattr(annotations, "WIDEST_DENSE", 3)
     factor = fit(write_cells()).factors["U"]

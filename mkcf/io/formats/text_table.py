@@ -4,6 +4,7 @@ import itertools
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
+from string import digits
 from typing import Any
 
 import numpy as np
@@ -126,7 +127,9 @@ class TextTable(Table):
         """Whether a row is plainly a header: words above numbers, or well-known names."""
         if len(row) != self.width:
             return False
-        if named_ends(row) or (self._is_edges and row[0].startswith("#")):
+        if self._is_edges and row[0].startswith("#"):
+            return True
+        if any(not self._is_like_below(row, end) for end in named_ends(row)):
             return True
         if self._is_edges and self._could_be_edge(row):
             return False
@@ -135,6 +138,11 @@ class TextTable(Table):
             return True
         known = (i for i, cell in enumerate(row[:99]) if _is_known(cell))
         return any(row[i] not in self.cells(i)[1:] for i in known)
+
+    def _is_like_below(self, row: Row, column: int) -> bool:
+        """Above node7 and node12, node1 is no column's name."""
+        stem = row[column].rstrip(digits)
+        return any(cell.rstrip(digits) == stem for cell in self.cells(column))
 
     def _could_be_edge(self, row: Row) -> bool:
         ends = {cell for below in self._sample for cell in below[:2]}

@@ -17,6 +17,7 @@ from pathlib import Path
 
 from mkcf.errors import InputError, MkcfError
 
+_FULL = (errno.ENOSPC, errno.EDQUOT)
 _UNSUPPORTED = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
 # Each of these files says what its folder is, so it is the first to leave and the last to arrive.
 MARKERS = ("zarr.json", ".zgroup", ".zarray", "run.json", "sweep.tsv", "export.json")
@@ -91,9 +92,15 @@ def writing(target: Path, advice: str = "") -> Iterator[None]:
     except BrokenPipeError:
         raise
     except OSError as error:
-        full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-        remedy = "Free some space, or choose" if full else "Choose"
-        cause = "the disk is full" if error.errno == errno.ENOSPC else error.strerror or error
+        if error.errno == errno.ENOMEM:
+            raise MemoryError from error
+        cause = error.strerror or str(error)
+        remedy = "Free some space, or choose" if error.errno in _FULL else "Choose"
+        if error.errno == errno.ENOSPC:
+            cause = "the disk is full"
+        elif error.errno == errno.EFBIG:
+            cause = "it outgrew the system's limit on the size of a file"
+            remedy = "Raise that with ulimit -f, or choose"
         raise MkcfError(
             f"Could not write {target}: {cause}. {remedy} another place with -o. {advice}".strip()
         ) from error

@@ -2,6 +2,7 @@
 
 import json
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 
 import h5py
@@ -12,6 +13,7 @@ from mkcf.errors import UsageError
 from mkcf.io.dataset.files import Watch
 from mkcf.io.ids import Texts
 from mkcf.io.scratch import ScratchFile, ScratchRows, scratch_folder
+from mkcf.io.sources.sparse import row_cuts
 from mkcf.io.store import atomic, h5ad
 from mkcf.io.store.ownership import require_apart
 from mkcf.jobs.export.graph import fused_graph, graph_memory
@@ -160,16 +162,8 @@ def _put_memberships(
     if name not in fitted:
         obsm.pop(f"X_{key}", None)  # an earlier export's
         return
-    width = fitted.read(name, slice(0, 1)).shape[1]
-    blocks = h5ad.blocks_of((fitted.samples, width))
-    entries = None
-    if width > WIDEST_DENSE:
-        entries = sum(int(np.count_nonzero(fitted.read(name, rows))) for rows in blocks)
-    staged = ScratchRows(scratch, (fitted.samples, width), np.float32, entries)
-    for rows in blocks:
-        block = fitted.read(name, rows)
-        staged.append(csr_array(block) if staged.sparse else block)
-    factor = placement.reordered(staged)
+    factor = placement.reordered(_staged(fitted, name, scratch))
+    width = factor.shape[1]
 
     def read(rows: slice) -> Singles:
         own = placement.labelled_within(rows)
@@ -181,6 +175,29 @@ def _put_memberships(
         h5ad.put_sparse(obsm, f"X_{key}", factor, placement.labelled, placement.file_size)
     else:
         h5ad.put_rows(obsm, f"X_{key}", (placement.file_size, width), read)
+
+
+def _staged(fitted: Fitted, name: str, scratch: ScratchFile) -> ScratchRows:
+    """A factor in scratch space, as a sparse matrix if it is wide."""
+    shape = fitted.samples, fitted.clusters
+    if f"{name}/data" in fitted:  # The result keeps it as CSR too.
+        indptr = fitted.read(f"{name}/indptr")
+        staged = ScratchRows(scratch, shape, np.float32, int(indptr[-1]))
+        for top, bottom in pairwise(row_cuts(indptr, h5ad.BLOCK_ENTRIES)):
+            stored = slice(int(indptr[top]), int(indptr[bottom]))
+            data, indices = (fitted.read(f"{name}/{part}", stored) for part in ("data", "indices"))
+            starts = indptr[top : bottom + 1] - indptr[top]
+            staged.append(csr_array((data, indices, starts), (bottom - top, shape[1])))
+        return staged
+    blocks = h5ad.blocks_of(shape)
+    entries = None
+    if fitted.clusters > WIDEST_DENSE:
+        entries = sum(int(np.count_nonzero(fitted.read(name, rows))) for rows in blocks)
+    staged = ScratchRows(scratch, shape, np.float32, entries)
+    for rows in blocks:
+        block = fitted.read(name, rows)
+        staged.append(csr_array(block) if staged.sparse else block)
+    return staged
 
 
 def _put_basis(file: h5py.File, key: str, fitted: Fitted, same_features: bool) -> None:

@@ -38,4 +38,4 @@ def test_a_limit_on_the_size_of_files_is_not_blamed_on_the_input():
     def limit():
         resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
 
-    assert "ulimit -f" in refused("inspect", "e.txt", "--layout", "edges", preexec_fn=limit)
+    assert "ulimit -f" in refused("build-kernels", "e.txt", "--layout", "edges", preexec_fn=limit)

@@ -103,9 +103,11 @@ def test_the_working_directory_may_be_the_output(store):
     mkcf.cluster(store, 4, ".")
     assert Path.cwd().stat().st_ino == here
     assert entries() == [
+        "clusters.tsv",
         "factors.zarr",
         store.name,
         "labels.tsv",
+        "levels.tsv",
         "run.json",
         "trace.tsv",
     ]

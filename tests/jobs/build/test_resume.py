@@ -54,14 +54,14 @@ def test_a_full_disk_keeps_the_finished_parts(large):
     limit = lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (2**20, 2**20))  # noqa: E731
     message = refused("build-kernels", source, preexec_fn=limit)
     assert "Could not write kernels.zarr" in message
-    assert "Free some space" in message
+    assert "ulimit -f" in message
     assert finished_parts() == done
     assert_same_stores(mkcf.build_kernels(source), plain)
 
 
 def test_a_full_disk_before_any_part_leaves_nothing(large):
     limit = lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (2**16, 2**16))  # noqa: E731
-    assert "Free some space" in refused("build-kernels", large[0], preexec_fn=limit)
+    assert "ulimit -f" in refused("build-kernels", large[0], preexec_fn=limit)
     assert not any(Path().iterdir())
 
 
