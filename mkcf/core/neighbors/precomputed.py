@@ -53,7 +53,8 @@ def scan_tile(
     """
     for first, strip in _strips(tile, lists.scores.dtype):
         own = lists.take(slice(first, first + len(strip)))
-        if (invalid := _scan(strip, scoring, own, top + first, left)) >= 0:
+        invalid = _scan(strip, scoring, own, top + first, left)
+        if invalid >= 0:
             return first + invalid // tile.shape[1], invalid % tile.shape[1]
     return None
 

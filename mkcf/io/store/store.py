@@ -69,7 +69,8 @@ class View:
 class Store(Archive):
     def __init__(self, path: Path) -> None:
         if not path.exists():
-            if command := unfinished_command(path):
+            command = unfinished_command(path)
+            if command:
                 raise InputError(f"{path} is not finished. To finish it, run: {command}")
             raise InputError(
                 f"{path} does not exist. Make it with: "

@@ -45,7 +45,8 @@ def plan_build(dataset: Dataset, options: BuildOptions, runtime: Runtime) -> Bui
     if not 2 <= samples < 2**31:
         origin = dataset.inputs[0].source.origin
         raise InputError(f"{origin} has {samples} samples; mkcf takes from 2 to 2^31 - 1.")
-    if dataset.batches and (batches := len(dataset.batches.names)) > max(2, samples // 2):
+    batches = len(dataset.batches.names) if dataset.batches else 0
+    if batches > max(2, samples // 2):
         raise InputError(
             f"--batch gives {batches} batches for {samples} samples, and centring them would "
             "leave nothing to cluster. Give labels that many samples share."
@@ -85,7 +86,8 @@ def _advise(
     used = list(compress(dataset.inputs, searched))
     has_pairs = any(one.role != "features" for one in used)
     searches_features = any(one.role == "features" for one in used)
-    if unused := [one.source.origin for one in compress(dataset.inputs, map(not_, searched))]:
+    unused = [one.source.origin for one in compress(dataset.inputs, map(not_, searched))]
+    if unused:
         reporter.warn(
             f"The features in {abridged(unused)} are kept for the NMF methods, but get no kernels, "
             "as kernels are given. Add --with-features to use both."
@@ -176,7 +178,8 @@ def _open(
 ) -> Search:
     context = replace(context, room=context.room - held_memory(view))
     if dot:  # A dot product, unlike a distance, changes with the origin.
-        points = ScratchPoints(view, replace(embedding, center=None), context, True, True)
+        embedding = replace(embedding, center=None)
+        points = ScratchPoints(view, embedding, context, keeps_zeros=True, keeps_copies=True)
         return exact.ExactSearch(points, context, Ranking(view.names[0], "dot"))
     keeps_zeros = options.metric == "euclidean" or PRESETS[options.preset].published_kernels
     points = ScratchPoints(view, embedding, context, keeps_zeros)

@@ -115,7 +115,8 @@ def run_part(assignment: Assignment, part: int) -> bytes:
 
 
 def release(token: str) -> None:
-    if opened := _searches.pop(token, None):
+    opened = _searches.pop(token, None)
+    if opened:
         opened.files.close()
 
 
@@ -186,7 +187,8 @@ class Scheduler:
             submit()
             for future in running:
                 submit()
-                with parts.saving(part := future.key[1]) as path:
+                part = future.key[1]
+                with parts.saving(part) as path:
                     path.write_bytes(_outcome(future))
                 future.release()
                 advance(parts.search.work[part])

@@ -121,9 +121,9 @@ class ScratchPoints:
             context.keep_points(self.rows)  # they are small, and slow to compute again
         is_empty = not keeps_zeros and _mean_nothing(len(self.zero_rows), count, embedding)
         self.empty_rows = self.zero_rows if is_empty else self.zero_rows[:0]
-        self.crowds = Crowds.find(
-            hashes[: 0 if keeps_copies else None], self.empty_rows, context.width
-        )
+        if keeps_copies:
+            hashes = np.arange(count, dtype=np.uint64)  # so that no two rows count as copies
+        self.crowds = Crowds.find(hashes, self.empty_rows, context.width)
         del hashes
         left_out = np.append(self.empty_rows, self.crowds.surplus(context.width).second)
         if len(left_out):

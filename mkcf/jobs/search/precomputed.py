@@ -21,7 +21,7 @@ from mkcf.core.neighbors.precomputed import (
     score_dtype,
 )
 from mkcf.errors import InputError
-from mkcf.io.sources.protocol import DenseSource, Half, Input, SparseSource, Triples
+from mkcf.io.sources.protocol import DenseSource, Half, Input, SparseSource
 from mkcf.io.sources.row_blocks import SPARSE_ENTRIES
 from mkcf.jobs.search.base import Finds, Finished, Outcome, Search, SearchContext, Tick
 from mkcf.jobs.search.scans import (
@@ -97,15 +97,14 @@ def idle_options(searched: list[Input], options: BuildOptions) -> list[str]:
     """A warning for each option that does nothing to the inputs that are searched."""
     roles, warnings = {one.role for one in searched}, []
     if "features" not in roles:
-        given = {"--scale": options.scale, "--metric": options.metric}
-        given["--search approx"] = options.search == "approx" or None  # type: ignore[assignment]
-        warnings += [
-            f"{flag} has no effect: it is for features, and only kernels or distances are searched."
-            + " To rescale a kernel, use --kernel-scale."
-            * (flag == "--scale" and "kernel" in roles)
-            for flag, value in given.items()
-            if value
-        ]
+        idle = "has no effect: it is for features, and only kernels or distances are searched."
+        if options.scale:
+            advice = " To rescale a kernel, use --kernel-scale." if "kernel" in roles else ""
+            warnings.append(f"--scale {idle}{advice}")
+        if options.metric:
+            warnings.append(f"--metric {idle}")
+        if options.search == "approx":
+            warnings.append(f"--search approx {idle}")
     if "kernel" not in roles and options.kernel_scale not in (None, "none"):
         warnings.append("--kernel-scale has no effect: no input is a kernel.")
     return warnings
@@ -287,7 +286,8 @@ def _measure(kernels: Input, kind: KernelScale, context: SearchContext) -> Array
         KernelScaling.fit(d, None if means is None else means[i]) for i, d in enumerate(diagonals)
     ]
     for name, scale in zip(kernels.names, scales, strict=True):
-        if 2 * (lacking := np.count_nonzero(scale.factors == 0)) > len(scale.factors):
+        lacking = np.count_nonzero(scale.factors == 0)
+        if 2 * lacking > len(scale.factors):
             raise InputError(
                 f"--kernel-scale {kind} needs each sample's similarity to itself, but the diagonal "
                 f"of {source.origin} ({name}) is absent or too small for {lacking} of "
@@ -302,12 +302,13 @@ class _ScaledEdges(SparseSource):
         self.origin, self.shape, self.stored = source.origin, source.shape, source.stored
         self.dtype = score_dtype(source.dtype)
 
-    def pairs(self, entries: int) -> Iterator[Triples]:
-        for rows, columns, values in self._source.pairs(entries):
-            yield rows, columns, rescale(values, self._scale.take(rows), self._scale.take(columns))
-
     def row_blocks(self, entries: int) -> Iterator[csr_array]:
-        raise NotImplementedError("A scan reads only the pairs.")
+        top = 0
+        for block in self._source.row_blocks(entries):
+            rows = np.arange(top, top + block.shape[0]).repeat(np.diff(block.indptr))
+            values = rescale(block.data, self._scale.take(rows), self._scale.take(block.indices))
+            yield csr_array((values, block.indices, block.indptr), block.shape)
+            top += block.shape[0]
 
     def read_cost(self, entries: int) -> int:
         return self._source.read_cost(entries) + STRIP_BYTES * entries
@@ -363,7 +364,8 @@ def _diagonals_and_means(
     diagonals, totals = np.zeros(source.shape[:2]), np.zeros((2, *source.shape[:2]))
 
     def add_up(box: Box) -> tuple[Box, Floats, Floats]:
-        _copy_diagonal(tile := source.read(*box), box, diagonals)
+        tile = source.read(*box)
+        _copy_diagonal(tile, box, diagonals)
         return box, *_sums_and_counts(tile, box, half)
 
     spare = context.room - 4 * totals.nbytes

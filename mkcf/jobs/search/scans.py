@@ -115,7 +115,8 @@ def invalid_entry(origin: str, value: Any, row: int, column: int) -> InputError:
 def require_valid(scoring: Scoring, origin: str, found: Found) -> Found:
     """Entries without their gaps, and with scores in place of their values."""
     scores = found.scores.astype(type(scoring.sign)) * scoring.sign
-    if (finite := np.isfinite(scores)).all():
+    finite = np.isfinite(scores)
+    if finite.all():
         return found._replace(scores=scores)
     for at in np.flatnonzero(~finite & ~scoring.gaps(scores))[:1]:
         raise invalid_entry(origin, found.scores[at], found.rows[at], found.columns[at])

@@ -237,12 +237,22 @@ def test_a_scaled_linear_kernel_is_ranked_by_cosine(layout, scale):
     assert_allclose(stored("rankings/0/values"), np.take_along_axis(cosines, nearest, 1), 1e-6)
 
 
+def test_a_scaled_list_of_edges_is_ranked_as_its_square():
+    kernel = (POINTS + 3) @ (POINTS + 3).T
+    edges = text("k.tsv", [(i, j, kernel[i, j]) for i, j in np.argwhere(np.tri(90))])
+    options = {"role": "kernel", "kernel_scale": "unit"}
+    square = mkcf.build_kernels(np.tril(kernel) + np.tril(kernel, -1).T, "square.zarr", **options)
+    assert_same_stores(square, mkcf.build_kernels(edges, layout="edges", **options))
+
+
 @pytest.mark.parametrize("scale", ["unit", "centered"])
 def test_new_samples_are_scaled_as_the_old_were(scale):
     kernel = hubs()
     old = mkcf.cluster(mkcf.build_kernels(kernel[:180, :180], kernel_scale=scale), 3, "result")
-    labels = np.r_[old.labels, mkcf.predict("result", kernel[180:, :180]).labels]
-    assert scores(labels, np.arange(240) % 3)["acc"] > (0.99 if scale == "unit" else 0.6)
+    labels = mkcf.predict("result", kernel[:, :180]).labels
+    assert_array_equal(labels[:180], old.labels)
+    if scale == "unit":  # Centred, these rows differ more by their size than by their kind.
+        assert scores(labels, np.arange(240) % 3)["acc"] > 0.99
 
 
 def test_a_table_of_new_samples_may_have_gaps_and_any_names():
