@@ -76,6 +76,14 @@ def test_batches_that_share_no_kind_stay_as_they_are(kinds, features):
     assert "stay as they are: 0, 1" in built.warnings
 
 
+def test_batches_of_one_cloud_that_lie_close_are_joined():
+    X, truth, batch = batches_of([[0], [0]], features=60)
+    X[batch == 1] += 0.85
+    assert mixing(build(X).indices, truth, batch) < 0.3
+    built = build(X, batch=saved(batch))
+    assert mixing(built.indices, truth, batch) > 0.9 and not built.warnings
+
+
 def test_an_extreme_row_does_not_move_its_batch():
     X, truth, batch = shifted_blobs()
     X[0] = 9.97e36

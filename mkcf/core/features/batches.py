@@ -13,7 +13,7 @@ import numpy as np
 
 from mkcf.core.jit import compiled, compiled_sum
 from mkcf.core.kmeans import kmeans
-from mkcf.types import Floats, Labels, Mask, Singles
+from mkcf.types import Floats, Labels, Mask, Reals, Singles
 
 SAMPLE_ROWS, SAMPLE_ENTRIES = 10_000, 2**20  # the most to fit to, unless batches are many
 ROWS_PER_BATCH = 60  # the least that each batch gives to those points, if it has as many
@@ -23,6 +23,7 @@ ROUNDS = 15
 # Two squared distances, as shares of the points' variance: the width of an anchor, and the
 # distance beyond which two batches' parts of an anchor are different groups.
 BANDWIDTH, REACH = 0.07, 0.5
+CLOUD_REACH = 0.9  # the same for batches without groups, as a share of the variance within them
 PATTERN_ROWS, PATTERN_CENTERS = 500, 12  # of one batch, when it is matched as a whole
 PATTERN_GAIN = 0.1  # the share of its variance that a match must explain, beyond chance
 
@@ -35,9 +36,11 @@ class Correction(NamedTuple):
     bandwidth: float
 
     @classmethod
-    def centering(cls, means: Singles, target: Singles) -> "Correction":
-        """What stores of version 2 recorded: each batch's mean is moved onto one target."""
-        return cls(target[None], (target - means)[:, None], 1.0)
+    def centering(cls, means: Reals, target: Reals) -> "Correction":
+        """Each batch's mean is moved onto one target. Stores of version 2 knew no other way."""
+        return cls(
+            target[None].astype(np.float32), (target - means)[:, None].astype(np.float32), 1.0
+        )
 
     def apply(self, points: Singles, batches: Labels) -> None:
         """Correct the points in place. One whose batch is -1 stays."""
@@ -85,7 +88,13 @@ def fit_correction(
         sizes, sums = np.zeros(shifts.shape[:2]), np.zeros(shifts.shape)
         _sum_by_anchor(points, batches, anchors, shifts, BANDWIDTH * variance, sizes, sums)
         anchors, shifts, trust = _align(sizes, sums, REACH * variance, hold_first)
-    is_alone = (trust * sizes).sum(axis=1) < 0.02 * sizes.sum(axis=1)
+    shared = (trust * sizes).sum(axis=1) / np.maximum(sizes.sum(axis=1), 1)
+    if shared[batches].min() < 0.25:
+        means = sums.sum(axis=1) / np.maximum(sizes.sum(axis=1), 1)[:, None]
+        if _are_one_cloud(points, batches, means):
+            target = means[0] if hold_first else points.mean(axis=0)
+            return Correction.centering(means - whole, target), np.zeros(count, bool)
+    is_alone = shared < 0.02
     shifts[is_alone] = 0
     return Correction(anchors, shifts + whole[:, None], BANDWIDTH * variance), is_alone
 
@@ -145,17 +154,12 @@ def _whole_shifts(points: Singles, batches: Labels, count: int, hold_first: bool
 def _shift_beyond_chance(
     points: Floats, centers: Floats, weights: Floats, reference: Floats, rng: np.random.Generator
 ) -> Floats:
-    """The best shift, unless staying does nearly as well, or a cloud without groups would.
-
-    That cloud is Gaussian, with the covariance of the points.
-    """
+    """The best shift, unless staying does nearly as well, or a cloud without groups would."""
     unmoved, best, shift = _match(centers, weights, reference)
-    deviations = points - points.mean(axis=0)
-    needed = PATTERN_GAIN * np.square(deviations).sum() / len(points)
+    needed = PATTERN_GAIN * points.var(axis=0).sum()
     if best <= unmoved + needed:
         return np.zeros_like(shift)
-    cloud = rng.standard_normal((len(points), len(points))) @ deviations / np.sqrt(len(points))
-    by_chance = _match(*_centers(cloud, len(centers)), reference)[1]
+    by_chance = _match(*_centers(_cloud_like(points, rng), len(centers)), reference)[1]
     return shift if best > by_chance + needed else np.zeros_like(shift)
 
 
@@ -184,7 +188,35 @@ def _match(centers: Floats, weights: Floats, reference: Floats) -> tuple[float, 
     return reproduced[0], reproduced.max(), basis @ shifts[reproduced.argmax()]
 
 
-def _centers(points: Singles | Floats, count: int) -> tuple[Floats, Floats]:
+def _are_one_cloud(points: Singles, batches: Labels, means: Floats) -> bool:
+    """Whether the batches hold no groups, and lie nearer to each other than their own radius.
+
+    Such batches have no pattern to match, as when one cluster is split further.
+    """
+    rng, present = np.random.default_rng(0), means[np.unique(batches)]
+    drawn = rng.permutation(len(points))[:PATTERN_ROWS]
+    centered = points[drawn] - means[batches[drawn]]
+    variance = centered.var(axis=0).sum()
+    farthest = np.square(present - present.mean(axis=0)).sum(axis=1).max()
+    # For two batches, the left side is their squared distance.
+    if 2 * len(present) * farthest >= CLOUD_REACH * variance * (len(present) - 1):
+        return False
+
+    def left_unexplained(rows: Floats) -> float:
+        centers, weights = _centers(rows, 4)
+        between = weights @ np.square(centers - weights @ centers).sum(axis=1)
+        return float(1 - between / rows.var(axis=0).sum())
+
+    return left_unexplained(centered) > 0.9 * left_unexplained(_cloud_like(centered, rng))
+
+
+def _cloud_like(points: Floats, rng: np.random.Generator) -> Floats:
+    """As many Gaussian points, with the same covariance."""
+    mixtures = rng.standard_normal((len(points), len(points))) / np.sqrt(len(points))
+    return np.asarray(mixtures @ (points - points.mean(axis=0)))
+
+
+def _centers(points: Reals, count: int) -> tuple[Floats, Floats]:
     """The centres of about `count` clusters, and the share of the points in each."""
     origin = points.mean(axis=0)  # k-means multiplies points, which an offset would round away
     count = max(1, min(count, len(points)))
