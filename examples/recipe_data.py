@@ -31,6 +31,26 @@ ids, labels = samples("genome", 1500, 6)
 np.save("distances.npy", pdist(points(labels, 12)).astype(np.float32))
 np.savetxt("genomes.txt", ids, "%s")
 
+# FastANI's table. It leaves out distant pairs, and has each of the others in both directions.
+ids, labels = samples("isolate", 400, 90)
+genomes = rng.normal(0, 1.6, (90, 30))[labels] + rng.normal(0, 0.25, (len(ids), 30))
+identity = (100 - cdist(genomes, genomes)).round(2)
+pairs = np.argwhere(identity > 89)
+Path("ani.tsv").write_text(lines((ids[i], ids[j], identity[i, j], 900, 1000) for i, j in pairs))
+
+# BLAST's table: the 12th column is the bit score. Each of the last 60 sequences is like no other.
+ids, labels = samples("seq", 900, 40)
+labels[-60:] = 40 + np.arange(60)
+truth.update(zip(ids, labels, strict=True))
+is_hit = (labels[:, None] == labels) & (rng.random((900, 900)) < 0.7) | np.eye(900, dtype=bool)
+bits = np.where(np.eye(900), 600, rng.uniform(150, 400, is_hit.shape)).round(1)
+is_new = np.arange(900) % 10 == 0
+for name, queries in (("hits.m8", ~is_new), ("new-hits.m8", is_new)):
+    pairs = np.argwhere(is_hit & queries[:, None] & ~is_new)
+    alignment = 45.0, 300, 160, 2, 1, 300, 1, 300, 1e-40
+    Path(name).write_text(lines((ids[i], ids[j], *alignment, bits[i, j]) for i, j in pairs))
+np.savetxt("new.txt", ids[is_new], "%s")
+
 ids, labels = samples("protein", 600, 4)
 views = {name: points(labels, 10) for name in ("sequence", "structure")}
 views["noise"] = rng.standard_normal((len(ids), 10))
@@ -56,7 +76,15 @@ for name, measured in (("rna", slice(0, 270)), ("methylation", slice(60, 300))):
     Path(f"{name}.tsv").write_text(lines([("gene", *ids[measured]), *rows]))
 
 ids, labels = samples("document", 3000, 23)
-np.save("embeddings.npy", points(labels, 64).astype(np.float32))
+vectors = points(labels, 128).astype(np.float32)
+np.save("embeddings.npy", vectors / np.linalg.norm(vectors, axis=1, keepdims=True))
 np.savetxt("documents.txt", ids, "%s")
+subjects = (
+    "refunds parcels passwords invoices flights hotels printers visas pensions recipes bicycles "
+    "gardens taxes vaccines trains batteries concerts mortgages cameras libraries bees tides owls"
+)
+openings = rng.choice(["A question about", "Help with", "News of", "Trouble with"], len(ids))
+titles = map("{} {}".format, openings, np.take(subjects.split(), labels))
+Path("documents.tsv").write_text(lines([("id", "title"), *zip(ids, titles, strict=True)]))
 
 Path("truth.tsv").write_text(lines([("id", "group"), *truth.items()]))

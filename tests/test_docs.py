@@ -7,10 +7,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import mkcf
-from tests.helpers import labels_in
+from tests.helpers import labels_in, read_tsv
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -38,9 +39,33 @@ def run_script(script):
 def test_the_recipes_find_the_planted_groups():
     runpy.run_path(ROOT / "examples/recipe_data.py")
     run_commands("docs/recipes.md")
-    for result in ("clades", "families", "by-structure", "types", "subgroups", "topics"):
+    for result in (
+        "clades",
+        "species",
+        "families",
+        "folds",
+        "by-structure",
+        "types",
+        "subgroups",
+        "topics",
+    ):
         assert mkcf.evaluate(result, "truth.tsv")["ari"] > 0.95, result
-    assert labels_in("subtypes").max() == 0
+
+    truth = dict(zip(*read_tsv("truth.tsv").values(), strict=True))
+    planted = {group for name, group in truth.items() if name.startswith("isolate")}
+    chosen = Path("representatives.txt").read_text().split()
+    assert sorted(truth[name] for name in chosen) == sorted(planted)
+
+    old, new = read_tsv("families/labels.tsv"), read_tsv("new-families.tsv")
+    family_of = {truth[name]: label for name, label in zip(old["id"], old["cluster"], strict=True)}
+    assert new["cluster"] == [family_of.get(truth[name], "-1") for name in new["id"]]
+    assert (len(new["id"]), len(Path("orphans.txt").read_text().split())) == (90, 6)
+
+    page = Path("topics.html").read_text("utf-8")
+    assert len(set(re.findall(r'class="caption">[\w ]+ (\w+) <', page))) == 23
+    assert "columns mean nothing" in page
+
+    assert labels_in("subtypes").tolist() == [0] * np.count_nonzero(labels_in("types") == 0)
 
 
 @pytest.mark.parametrize(

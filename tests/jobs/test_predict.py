@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from scipy.optimize import linear_sum_assignment
 from scipy.sparse import coo_array, csc_array, csr_array, random_array, save_npz
+from scipy.spatial.distance import cdist
 
 import mkcf
 from benchmarks.datasets import load
@@ -221,6 +222,37 @@ def test_unsure_samples_are_left_out_and_keep_their_confidence():
     np.testing.assert_array_equal(strict.confidence, plain.confidence)
     with pytest.raises(mkcf.UsageError, match="from 0 to 1"):
         mkcf.predict(result, new, min_confidence=25)
+
+
+@pytest.mark.parametrize("form", ["euclidean", "cosine", "distance", "kernel"])
+def test_a_new_sample_joins_its_nearest_old_one_within_the_threshold(form):
+    points = np.random.default_rng(0).normal(1, 3, (260, 3))
+    distances = cdist(points, points[:OLD], "cosine" if form == "cosine" else "euclidean")
+    limit = np.median(distances[OLD:].min(axis=1))
+    data = {"distance": distances, "kernel": 100 - distances}.get(form, points)
+    options = {"metric": form, "scale": "none"} if data is points else {"role": form}
+    store = mkcf.build_kernels(data[:OLD], **options)
+    result = mkcf.cluster(store, threshold=100 - limit if form == "kernel" else limit)
+    nearest = result.labels[distances[OLD:].argmin(axis=1)]
+    expected = np.where(distances[OLD:].min(axis=1) <= limit, nearest, -1)
+    found = mkcf.predict(result, data[OLD:])
+    np.testing.assert_array_equal(found.labels, expected)
+    np.testing.assert_array_equal(found.confidence > 0, expected >= 0)
+
+
+def test_a_value_at_the_threshold_is_within_it():
+    kernel = np.kron(np.eye(2), np.full((3, 3), 0.9)).astype(np.float32)
+    np.fill_diagonal(kernel, 1)
+    result = mkcf.cluster(mkcf.build_kernels(kernel), threshold=0.7)
+    block = np.float32([[0.7], [0.699]]) * np.eye(6, dtype=np.float32)[5]
+    assert mkcf.predict(result, block).labels.tolist() == [result.labels[5], -1]
+
+
+def test_a_sample_among_those_in_no_cluster_is_in_none():
+    points = np.vstack([POINTS[:OLD], 200 + POINTS[:5] / 10])
+    result = mkcf.cluster(mkcf.build_kernels(points, scale="none"), "auto", min_size=10)
+    assert result.labels[OLD:].tolist() == [-1] * 5
+    np.testing.assert_array_equal(mkcf.predict(result, points + 0.01).labels, result.labels)
 
 
 def test_the_winners_are_those_of_a_plain_count_among_any_number_of_clusters():

@@ -186,7 +186,7 @@ def test_markers_are_copied_with_their_marks(visit, three):
     assert pasted(page).strip() == ", ".join(expected)
     page.locator("#clusters .copy").nth(1).click()
     assert pasted(page).splitlines() == expected
-    page.locator(".key .chip").first.click()
+    page.locator(".key:visible .chip").first.click()
     page.locator("#picked .copy").click()
     assert pasted(page).splitlines()[0] == FEATURES[0]
 
@@ -194,7 +194,7 @@ def test_markers_are_copied_with_their_marks(visit, three):
 @pytest.mark.parametrize("table", [".marker-table", "#clusters .markers"])
 def test_a_double_click_selects_a_whole_name_and_moves_nothing(visit, three, table):
     page = visit(three[0])
-    page.locator(".key .chip").nth(1).click()
+    page.locator(".key:visible .chip").nth(1).click()
     before = page.inner_text("main")
     page.locator(f"{table} .name:visible", has_text=LINK).first.dblclick()
     page.keyboard.press("ControlOrMeta+c")
@@ -212,7 +212,7 @@ def test_the_zoomed_map_keeps_to_the_found_sample_and_the_picked_cluster(visit, 
     ring, window = (box["x"] + box["width"] / 2 for box in middles)
     assert ring == pytest.approx(window, abs=10)
     for cluster in (5, 40, 99):
-        page.locator(".key .chip").nth(cluster).click()
+        page.locator(".key:visible .chip").nth(cluster).click()
         assert is_on_the_map(page, "#sheet b.picked")
 
 
@@ -220,7 +220,10 @@ def test_on_a_phone_the_map_stays_in_view_when_a_chip_is_tapped(visit, three, hu
     for path in (three[0], hundred):
         page = visit(path, **PHONE)
         page.locator("#window").evaluate("map => map.scrollIntoView()")
-        for chip in (page.locator(".key .chip").first, page.locator(".key .chip").last):
+        for chip in (
+            page.locator(".key:visible .chip").first,
+            page.locator(".key:visible .chip").last,
+        ):
             chip.tap()
             assert chip.get_attribute("aria-pressed") == "true"
             assert page.locator("#window").bounding_box()["y"] == pytest.approx(0, abs=2)
@@ -293,7 +296,7 @@ def test_a_cluster_chosen_anywhere_is_picked_out_everywhere(visit, hundred):
         assert page.locator(f".picked:not([data-cluster~='{cluster}'])").count() == 0
         return cluster
 
-    page.locator(".key .chip").nth(77).press("Enter")
+    page.locator(".key:visible .chip").nth(77).press("Enter")
     assert picked() == "77"
     page.locator("#clusters tbody tr").nth(3).locator("td").first.click()
     assert picked() == "3"
@@ -307,6 +310,83 @@ def test_a_cluster_chosen_anywhere_is_picked_out_everywhere(visit, hundred):
     page.get_by_text("Clear").click()
     page.locator("#ring").click()
     assert picked() == own
+
+
+def test_the_levels_nest_and_can_be_switched(visit):
+    rng = np.random.default_rng(0)
+    centers = rng.normal(0, 40, (3, 10))[np.arange(12) % 3] + rng.normal(0, 4, (12, 10))
+    mkcf.cluster(mkcf.build_kernels(rng.normal(centers[rng.integers(12, size=900)])), 12, "fit")
+    levels, path = read_tsv("fit/levels.tsv"), mkcf.report("fit")
+    page = visit(path)
+    assert texts(page, "#nesting label") == list(levels)[1:]
+    for coarse, fine in set(zip(levels["k3"], levels["k12"], strict=True)):
+        above, below = (
+            page.locator(f"#nesting [data-tip^='cluster {name}:']").bounding_box()
+            for name in (f"{coarse} of k3", f"{fine} of k12")
+        )
+        assert 0 < below["x"] + below["width"] / 2 - above["x"] < above["width"]
+    page.fill("#search", "123")
+    page.locator("#nesting label", has_text=re.compile("^k3$")).click()
+    own = levels["k3"][123]
+    assert texts(page, ".key:visible .chip") == ["0", "1", "2"]
+    assert page.inner_text("#picked h3").startswith(f"Cluster {own} of k3")
+    assert page.inner_text("#picked td:first-of-type") == str(levels["k3"].count(own))
+    dots = page.locator("#sheet path.picked:visible").evaluate_all(
+        "all => all.map(p => p.outerHTML)"
+    )
+    assert "".join(dots).count("h.1") == levels["k3"].count(own)
+    assert f"cluster {own} of k3" in tooltip(page, page.locator("#ring"))
+    page.locator("#clusters tbody .chip").first.click()
+    assert page.locator(".key:visible .chip").count() == 12
+
+    page = visit(path, java_script_enabled=False)
+    page.locator("#level-k3").check()
+    assert page.locator(".level:visible tbody tr, .key:visible .chip").count() == 3 + 3
+    page = visit(path, **PHONE)
+    page.locator("#level-k3").tap()
+    assert page.evaluate(UNREACHABLE) == []
+    assert page.evaluate("document.documentElement.scrollWidth") == 390
+
+
+def test_a_threshold_with_thousands_of_single_samples_makes_a_short_page(visit):
+    points = np.vstack([blobs(90, 3, 3)[0], np.random.default_rng(0).uniform(50, 9e4, (3000, 3))])
+    np.save("points.npy", points)
+    mkcf.build_kernels("points.npy", scale="none", metric="euclidean")
+    mkcf.cluster("kernels.zarr", output="fit", threshold=3)
+    several = np.count_nonzero(np.bincount(labels_in("fit")) > 1)
+    path = mkcf.report("fit")
+    page = visit(path)
+    assert "3,000 of them hold a single sample. The threshold of 3" in words(path, "summary")
+    assert page.locator(".key:visible .chip").count() == several <= 3
+    assert page.locator("*").count() < 1000
+    firsts = texts(page, "#clusters .ids .name:first-child")
+    assert firsts == read_tsv("fit/clusters.tsv")["representative"][:several]
+    page.fill("#search", "3089")
+    assert f"cluster {labels_in('fit')[3089]}," in page.inner_text("#matches")
+    run_script(*printed_commands(path))
+    np.testing.assert_array_equal(labels_in("again"), labels_in("fit"))
+
+
+@pytest.mark.parametrize("linked", [0, 2])
+def test_samples_without_links_get_a_page(linked):
+    rows = [(row, row) for row in range(40)] + [(row, row + 1) for row in range(linked)]
+    write_table("edges.csv", [("source", "target"), *rows])
+    mkcf.cluster(mkcf.build_kernels("edges.csv", layout="edges"), "auto", "fit")
+    write_table("truth.csv", [("id", "label"), *((row, row % 2) for row in range(40))])
+    assert "hold a single sample" in words(mkcf.report("fit", truth="truth.csv"), "summary")
+
+
+def test_samples_in_no_cluster_are_counted(visit):
+    points, truth = blobs(200)
+    np.save("truth.npy", [*truth, *[9] * 5])
+    store = mkcf.build_kernels(np.vstack([points, 200 + points[:5] / 10]), scale="none")
+    mkcf.cluster(store, "auto", "fit", min_size=10)
+    page = visit(mkcf.report("fit", truth="truth.npy"))
+    assert "5 samples (2%) are in no cluster" in page.inner_text("#summary")
+    assert texts(page, ".key:visible li") == ["5 samples in no cluster"]
+    assert texts(page, "#worst li") == ["Class 9 is in no cluster"]
+    page.fill("#search", "204")
+    assert "in no cluster" in page.inner_text("#matches")
 
 
 def test_the_table_of_markers_sorts(visit, three):
@@ -332,7 +412,7 @@ UNREACHABLE = """() =>
 def test_a_phone_shows_everything_and_scrolls_only_down(visit, three, hundred):
     for path in (three[0], hundred):
         page = visit(path, **PHONE)
-        page.locator(".key .chip").last.tap()
+        page.locator(".key:visible .chip").last.tap()
         page.get_by_label("True class", exact=True).check()
         labels = page.locator(".class-name:visible")
         boxes = labels.evaluate_all("all => all.map(label => label.getBoundingClientRect())")
@@ -368,9 +448,8 @@ def test_doubtful_clusters_are_named():
     points[90:180] -= 20
     mkcf.cluster(mkcf.build_kernels(points), 4, "fit")
     summary = words(mkcf.report("fit"), "summary")
-    assert "2 of the 4" in summary
-    assert re.search(r"2 [^:]*? of its links to cluster 3", summary)
-    assert re.search(r"3 [^:]*? of its links to cluster 2", summary)
+    assert re.search(r"3 It[^:]*? of its links to cluster 2", summary)
+    assert not re.search(r"\b[01] It", summary)
 
 
 def test_a_cluster_with_nine_tenths_of_the_samples_is_doubtful():

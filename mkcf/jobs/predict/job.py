@@ -264,6 +264,8 @@ def _elect(
     """Count all the rankings' votes together, for a block of new samples at a time."""
     old_labels, old_confidence = fitted.read("labels"), fitted.read("confidence")
     samples, threshold = dataset.samples, fitted.run.get("threshold")
+    if threshold is not None:  # It defines the old labels, so none of them is in doubt.
+        old_confidence = np.ones_like(old_confidence)
     labels, confidence = np.empty(samples, np.int32), np.empty(samples, np.float32)
     width = sum(one.shares.shape[1] for one in votes)
     far, alone = 0, 0

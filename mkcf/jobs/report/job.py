@@ -32,7 +32,7 @@ from mkcf.memory import MIB, Budget, format_size, release_freed_memory
 from mkcf.options import ReadOptions
 from mkcf.progress import Reporter
 from mkcf.spans import spans
-from mkcf.types import Floats, Labels, Positions, Singles
+from mkcf.types import Floats, Indices, Labels, Positions, Singles
 
 OPENING = "<!DOCTYPE html>\n<!-- written by mkcf report -->"
 MAP_POINTS = 10_000
@@ -179,7 +179,7 @@ def _find(fitted: Fitted, request: Request, sweep: Sweep | None, runtime: Runtim
         if request.captions:
             captioned, texts = read_captions(request.captions, read, budget)
         room = _room_for_sums(fitted, true, captioned, runtime.budget.less(2 * texts.nbytes))
-    levels = clusters.nested_levels(fitted.read("labels"), {})
+    levels = clusters.nested_levels(fitted.read("labels"), fitted.levels())
     own = next(level for level in levels if level.is_own)
     truth, sweep_scores = _compare(fitted, own, true, sweep, reporter) if true else (None, None)
     captions = _captions(fitted, own, captioned, texts, reporter) if captioned else None
@@ -188,7 +188,7 @@ def _find(fitted: Fitted, request: Request, sweep: Sweep | None, runtime: Runtim
     with reporter.stage("Drawing the map"):
         drawn, links = follow_links(fitted, own)
     release_freed_memory()
-    confidence, representatives = fitted.read("confidence"), None
+    confidence, representatives = fitted.read("confidence"), fitted.representatives()
     order = clusters.linked_order(links.shares)
     arrays = _arrays(fitted, links.agreements)
     views = [store.views.index(array.view) for array in arrays if array.view and array.view.kept]
@@ -347,7 +347,7 @@ def _arrays(fitted: Fitted, agreements: dict[int, float]) -> list[InputArray]:
 
 
 def _typical_samples(
-    levels: Sequence[Level], centrality: Singles, representatives: Positions | None
+    levels: Sequence[Level], centrality: Singles, representatives: Indices | None
 ) -> dict[str, list[list[int]]]:
     """The members that get the most links, led by the representative where the result has one."""
     order = np.argsort(-centrality, kind="stable")
