@@ -4,7 +4,6 @@ python -m benchmarks.pairs [condensed] [edges] [half] [parsing] [chain]
 """
 
 import os
-import resource
 import sys
 
 import numpy as np
@@ -125,18 +124,11 @@ def half():
         table_row(f"{full:.1f} s", f"{upper:.1f} s", f"{upper / full:.2f}")
 
 
-def timed(folder, *command):
-    """The seconds, the processor's seconds and the peak of a whole process."""
-    before = resource.getrusage(resource.RUSAGE_CHILDREN)
-    run = measure(*command, cwd=folder)
-    after = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return run.seconds, sum(after[:2]) - sum(before[:2]), run.peak_mib
-
-
 def compare(name, folder, ours, other):
     """A row with the best of two commands' alternating runs."""
-    rounds = [[timed(folder, *command) for command in (ours, other)] for _ in range(ROUNDS)]
-    first, second = np.min(rounds, axis=0)
+    rounds = [[measure(*command, cwd=folder) for command in (ours, other)] for _ in range(ROUNDS)]
+    figures = [[(run.seconds, run.cpu_seconds, run.peak_mib) for run in runs] for runs in rounds]
+    first, second = np.min(figures, axis=0)
     times = (f"{seconds:.1f} s ({busy:.1f} s)" for seconds, busy, _ in (first, second))
     ratios = first / second
     table_row(name, *times, f"{ratios[0]:.1f} ({ratios[1]:.1f})", f"{first[2]:.0f} MiB")
