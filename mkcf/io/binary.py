@@ -30,9 +30,11 @@ class BinaryFile:
         """Fill a C-contiguous array."""
         view = out.reshape(-1).view(np.uint8)
         while view.size:
-            if not (count := os.preadv(self._descriptor, [view[:LARGEST_TRANSFER].data], offset)):
+            count = os.preadv(self._descriptor, [view[:LARGEST_TRANSFER].data], offset)
+            if not count:
                 raise EOFError("it ends early")
-            view, offset = view[count:], offset + count
+            view = view[count:]
+            offset = offset + count
 
     def scatter(self, outs: list[NDArray[Any]], offset: int) -> None:
         """Fill several vectors from consecutive bytes, with one call to the system for many."""

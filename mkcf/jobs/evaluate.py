@@ -106,7 +106,8 @@ def _results_of_sweep(labels: Given) -> dict[int, ResultFolder]:
     """Empty unless `labels` names a sweep."""
     if not isinstance(labels, str | os.PathLike) or not is_sweep(Path(labels)):
         return {}
-    if not (members := Sweep(Path(labels)).results):
+    members = Sweep(Path(labels)).results
+    if not members:
         raise InputError(f"{labels} is a sweep, but none of its results is left. {REMEDY}")
     return members
 
@@ -160,7 +161,8 @@ def match_rows(found: Labelling, true: Labelling, reporter: Reporter) -> Positio
             )
         return np.arange(len(found.values))
     for ids, origin in ((true.ids, true.origin), (found.ids, found.origin)):
-        if len(repeated := repeats(ids)):
+        repeated = repeats(ids)
+        if len(repeated):
             raise InputError(
                 f"{origin} has the id {ids[repeated[0]]!r:.60} more than once, so labels cannot "
                 "be joined on ids. If the rows are in the same order, add --id-column none."

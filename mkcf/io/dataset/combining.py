@@ -57,7 +57,8 @@ def join(views: Sequence[Input], how: Join | None, reporter: Reporter) -> Assemb
 
 def _union(lists: Sequence[Sequence[str]]) -> tuple[Texts, list[Positions]]:
     """Every id in the order of its first appearance, and the place in that of each list's ids."""
-    union, places = Texts(), []
+    union = Texts()
+    places = []
     for ids in lists:
         found = locate(ids, union)
         new = found == ABSENT
@@ -69,7 +70,8 @@ def _union(lists: Sequence[Sequence[str]]) -> tuple[Texts, list[Positions]]:
 
 def _share_no_id(named: Sequence[Input], differing: Sequence[Input], reporter: Reporter) -> bool:
     """Whether views have ids of different kinds, in which case their rows are paired in order."""
-    first, view = named[0], differing[0]
+    first = named[0]
+    view = differing[0]
     if any((locate(other.ids or (), first.ids or ()) != ABSENT).any() for other in differing):
         return False
     if _advise_stacking(named):
@@ -84,7 +86,8 @@ def _share_no_id(named: Sequence[Input], differing: Sequence[Input], reporter: R
 def _require_one_length(views: Sequence[Input]) -> None:
     first = views[0].source
     for source in (view.source for view in views):
-        (rows, columns), (first_rows, first_columns) = source.shape[-2:], first.shape[-2:]
+        (rows, columns) = source.shape[-2:]
+        (first_rows, first_columns) = first.shape[-2:]
         if rows != first_rows:
             advice = " If they hold different samples of the same features, use --stack."
             raise InputError(
@@ -104,7 +107,8 @@ def _require_ids(views: Sequence[Input]) -> None:
                 f"{origin} has no ids, and the other inputs' ids differ from each other, so its "
                 "rows cannot be matched to theirs. Save it with ids."
             )
-        if len(repeated := repeats(view.ids)):
+        repeated = repeats(view.ids)
+        if len(repeated):
             raise InputError(
                 f"{origin} has the id {view.ids[repeated[0]]!r:.60} more than once, so it cannot "
                 f"be joined by id. Make its ids distinct.{_advise_stacking(views)}"
@@ -121,7 +125,8 @@ def _first_ids(first: Input, second: Input) -> str:
 
 def _advise_stacking(views: Sequence[Input]) -> str:
     """A sentence that names --stack, if two views with other ids have mostly the same features."""
-    ids, features = views[0].ids, views[0].feature_names
+    ids = views[0].ids
+    features = views[0].feature_names
     others = (view.feature_names for view in views[1:] if view.ids != ids)
     if features and any(
         names and np.mean(locate(names, features) != ABSENT) > 0.5 for names in others
@@ -132,7 +137,8 @@ def _advise_stacking(views: Sequence[Input]) -> str:
 
 def stack_inputs(inputs: Sequence[Assembly], specs: Sequence[str], reporter: Reporter) -> Assembly:
     """The samples of each input in turn. `specs` are the inputs as the user named them."""
-    names, sizes = short_names(specs), [one.samples for one in inputs]
+    names = short_names(specs)
+    sizes = [one.samples for one in inputs]
     offsets = [0, *accumulate(sizes)]
     in_order = [_views_like(inputs[0], one, reporter) for one in inputs]
     views = tuple(_stack_view(alike, offsets, reporter) for alike in zip(*in_order, strict=True))
@@ -194,7 +200,8 @@ def _common_features(
         if 0 < len(lists) < len(alike):
             reporter.warn(f"{origin}: not all name their features, so they are taken in order.")
         return (lists[0] if lists else None), [None] * len(alike)
-    if unnamed := [view.source.origin for view in alike if view.feature_names is None]:
+    unnamed = [view.source.origin for view in alike if view.feature_names is None]
+    if unnamed:
         raise InputError(
             f"{unnamed[0]} does not name its features, and the other inputs' features differ from "
             "each other, so they cannot be matched. Save it with the features' names."
@@ -234,7 +241,9 @@ def _stacked_ids(
     if all(one.ids is None for one in inputs):
         return None
     lists = [one.ids or numbered(one.samples) for one in inputs]
-    ids = Texts(name for own in lists for name in own)
+    # Row numbers always get their input's name, or they would pass for names of some file.
+    prefixes = ["" if one.ids else f"{name}_" for one, name in zip(inputs, names, strict=True)]
+    ids = Texts(prefix + name for prefix, own in zip(prefixes, lists, strict=True) for name in own)
     if len(repeats(ids)) > sum(len(repeats(own)) for own in lists):
         ids = Texts(
             f"{prefix}_{name}" for prefix, own in zip(names, lists, strict=True) for name in own

@@ -57,7 +57,8 @@ def find_contents(trail: list[Node], path: str, may_turn: bool, options: ReadOpt
             return from_anndata(node, picked, below)
         if loom.is_loom(node):
             return from_loom(node, picked, below)
-    if cells := tenx.find_contents(trail, keeps_all=options.keep_features is not None):
+    cells = tenx.find_contents(trail, keeps_all=options.keep_features is not None)
+    if cells:
         return cells
     matrices, unused = matrices_at(picked, steps[-1] if steps else "")
     if may_turn and isinstance(root, Group) and root.is_matlab:
@@ -90,12 +91,14 @@ def _with_coordinates(contents: Contents, trail: list[Node]) -> Contents:
     if group is None or not any(any(_dimensions(m)) for m in contents.matrices):
         return contents
     helpers = netcdf.helper_variables(n for _, n in walk(group)) if group is trail[-1] else set()
-    matrices, unused = [], list(contents.unused)
+    matrices = []
+    unused = list(contents.unused)
     for matrix in contents.matrices:
+        node = matrix.node
         *parents, name = matrix.name.split("/")
         if name in helpers:
             unused.append(matrix.name)
-        elif isinstance(node := matrix.node, Array) and len(node.shape) in (2, 3):
+        elif isinstance(node, Array) and len(node.shape) in (2, 3):
             # The middle axis of a stack holds the samples, whether its layers come first or last.
             own = member(group, *parents)
             rows, columns = (netcdf.names_along(own, node, axis) for axis in (-2, -1))
@@ -132,9 +135,11 @@ def from_anndata(root: Group, picked: Node, steps: list[str]) -> Contents:
     """`picked` lies at `steps` below `root`, which may also be MuData's own annotations."""
     if steps in ([], ["raw"]):
         assert isinstance(picked, Group)
-        if (main := picked.get("X")) is None:
+        main = picked.get("X")
+        if main is None:
             raise InputError(f"{picked.origin} has no X; pick a matrix with ::.{listing(picked)}")
-        picked, steps = decode(main), [*steps, "X"]
+        picked = decode(main)
+        steps = [*steps, "X"]
     section = steps[0]
     matrices, unused = matrices_at(picked, steps[-1])
     is_raw = section in ("raw", "raw.X")  # the second is its name in files from before version 0.7
@@ -155,9 +160,11 @@ def from_mudata(root: Group) -> Contents:
             f"{root.origin} holds different samples in each modality (its axis is 1). Give "
             f"{' '.join(modality.origin for modality in modalities.values())} --stack"
         )
-    matrices, unused = [], []
+    matrices = []
+    unused = []
     for name, modality in modalities.items():
-        if (main := modality.get("X")) is None:
+        main = modality.get("X")
+        if main is None:
             unused.append(f"mod/{name} (it has no X)")
             continue
         cells, genes = (anndata.index(modality.get(frame)) for frame in ("obs", "var"))
@@ -171,9 +178,11 @@ def from_mudata(root: Group) -> Contents:
 def from_loom(root: Group, picked: Node, steps: list[str]) -> Contents:
     """`matrix` and the layers are genes x cells. An attribute has a row for each cell or gene."""
     if not steps:
-        picked, steps = root.array("matrix"), ["matrix"]
+        picked = root.array("matrix")
+        steps = ["matrix"]
     section = steps[0]
-    cells, genes = loom.names(root, "col_attrs"), loom.names(root, "row_attrs")
+    cells = loom.names(root, "col_attrs")
+    genes = loom.names(root, "row_attrs")
     is_of_genes = section.startswith("row_")
     if section.endswith("_graphs"):
         picked = loom.graph(picked, root.array("matrix").shape[0 if is_of_genes else 1])
@@ -193,7 +202,8 @@ def from_loom(root: Group, picked: Node, steps: list[str]) -> Contents:
 
 def without_indicators(contents: Contents) -> Contents:
     """Leave them out, each with a warning."""
-    views, warnings = [], []
+    views = []
+    warnings = []
     for matrix in contents.matrices:
         purpose = _apparent_purpose(matrix, others=len(contents.matrices) - 1)
         if purpose and isinstance(matrix.node, Array) and _starts_binary(matrix.node):

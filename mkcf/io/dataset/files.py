@@ -46,10 +46,12 @@ class File:
             parent = trail[-1]
             if not isinstance(parent, Group):
                 raise InputError(f"{parent.origin} is not a group, so it holds no {name}.")
-            if (child := parent.get(name)) is None:
+            child = parent.get(name)
+            if child is None:
                 raise InputError(f"{parent.origin} has no {name}.{listing(parent)}")
             trail.append(decode(child))
-        if isinstance(last := trail[-1], Opaque):
+        last = trail[-1]
+        if isinstance(last, Opaque):
             raise InputError(f"{last.origin} is {last.kind}. Save it as a plain array.")
         return trail
 
@@ -75,7 +77,8 @@ def open_file(location: str, encoding: str, stack: ExitStack) -> File:
     elif path.is_file():
         stamp |= file_stamp(location)
     else:
-        if root := _open_zarr(Folder(location), "", location):
+        root = _open_zarr(Folder(location), "", location)
+        if root:
             return File("Zarr", root, stamp)
         matrix = tenx.matrix_file(path)
         if matrix is None:
@@ -127,7 +130,8 @@ def _open_by_content(
         return "HDF5", hdf5.Hdf5Group(root, origin)
     if head[124:128] in (b"\x00\x01IM", b"\x01\x00MI"):
         return "MATLAB v5", matlab.open_mat(file, origin)
-    if matrix := open_plink_binary(file, origin):
+    matrix = open_plink_binary(file, origin)
+    if matrix:
         return PLINK, matrix
     text = Text(path, origin, encoding)
     if next(text.lines(), "").lower().startswith(mtx.BANNER):
@@ -198,7 +202,8 @@ class Watch:
                         f"{origin} changed while mkcf was reading it, so nothing was kept. "
                         "Run the command again when it is no longer being written."
                     )
-            self._next_look = (now := time.monotonic()) + _REST * (now - started)
+            now = time.monotonic()
+            self._next_look = now + _REST * (now - started)
 
     def glance(self) -> None:
         """`require_unchanged`, but rarely where that is slow, as for a store of many chunks."""

@@ -74,8 +74,10 @@ class Assembler(Reporter):
     def __init__(
         self, reader: Reader, options: ReadOptions, blocks: bool = False, least_samples: int = 0
     ) -> None:
-        self._reader, self._options = reader, options
-        self._blocks, self._least_samples = blocks, least_samples
+        self._reader = reader
+        self._options = options
+        self._blocks = blocks
+        self._least_samples = least_samples
 
     def note(self, message: str) -> None:
         self._reader.notes.append(message)
@@ -84,7 +86,8 @@ class Assembler(Reporter):
         self._reader.warnings.append(message)
 
     def assemble(self, specs: Sequence[Spec]) -> Dataset:
-        reader, options = self._reader, self._options
+        reader = self._reader
+        options = self._options
         _require_sense(specs, options)
         watch = Watch(*specs, *named_files(options).values())
         with watch.unchanged():
@@ -171,18 +174,22 @@ class Assembler(Reporter):
         if not present.any():
             views = "every view" if options.join == "inner" else "any view"
             raise InputError(f"None of the {assembly.samples} samples has values in {views}.")
-        if left_out := assembly.samples - int(present.sum()):
+        left_out = assembly.samples - int(present.sum())
+        if left_out:
             lost = f"{left_out} of {assembly.samples} samples are left out"
             if options.join == "inner":
                 self.note(f"{lost}, as some view lacks them")
             else:
                 self.warn(f"{lost}, as they are NaN in every view.")
-        if choice := vectors.get("keep_samples"):
+        choice = vectors.get("keep_samples")
+        if choice:
             kept = chosen_samples(choice, assembly, present, self)
         batches: Groups | None = None
-        if labels := vectors.get("batch"):
+        labels = vectors.get("batch")
+        if labels:
             batches = batches_of(labels, assembly, present, kept)
-        if choice := vectors.get("keep_features"):
+        choice = vectors.get("keep_features")
+        if choice:
             assembly = replace(assembly, inputs=keep_features(choice, assembly.inputs, self))
         assembly = restrict(assembly, kept, self._least_samples, self)
         batches = assembly.origins if options.batch == "input" else batches
@@ -216,7 +223,8 @@ def _require_sense(specs: Sequence[Spec], options: ReadOptions) -> None:
 
 
 def _require_role(inputs: Sequence[Input], options: ReadOptions) -> None:
-    first, role = inputs[0].source, options.role
+    first = inputs[0].source
+    role = options.role
     if role in ("kernel", "distance") and all(one.role != role for one in inputs):
         raise InputError(
             f"{first.origin} is {format_shape(first.shape[-2:])}, so it cannot be a {role}, "

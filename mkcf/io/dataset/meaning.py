@@ -56,17 +56,21 @@ class Meaning:
         """The array as it lies in the file. A 3-D one is cut along the axis that leaves kernels."""
         if isinstance(node, Sparse):
             return node
-        shape, skips = node.shape, self.options.missing == "skip"
+        shape = node.shape
+        skips = self.options.missing == "skip"
         if len(shape) in (1, 2):
             return Dense(node, skip_missing=skips)
         if len(shape) == 3 and self.options.role != "features":
             if self.columns is None:
-                first, last = shape[1] == shape[2], shape[0] == shape[1]
+                first = shape[1] == shape[2]
+                last = shape[0] == shape[1]
             else:
-                first, last = shape[2] == self.columns, shape[1] == self.columns
+                first = shape[2] == self.columns
+                last = shape[1] == self.columns
             if first and last:
                 last = self._has_layers_last(node)
-            if (first or last) and (source := Dense(node, last, skips)).layers <= limits.LAYERS:
+            source = Dense(node, last, skips)
+            if (first or last) and source.layers <= limits.LAYERS:
                 return source
         raise InputError(
             f"{node.origin} has shape {shape}: neither a matrix nor a stack of up to "
@@ -76,7 +80,8 @@ class Meaning:
 
     def of(self, matrix: FoundMatrix, source: Dense | Sparse, name: str, kind: str) -> Input:
         """`kind` is the file's format, for messages."""
-        options, shape = self.options, matrix.node.shape
+        options = self.options
+        shape = matrix.node.shape
         rows, columns = source.shape[-2:]
         if not rows * columns * source.layers:
             raise InputError(f"{source.origin} is empty: its shape is {format_shape(shape)}.")
@@ -90,7 +95,8 @@ class Meaning:
             if matrix.half or matrix.triangle:
                 raise InputError(f"{source.origin} holds pairs, not features. {SAY_WHAT}")
             return features
-        if not source.is_sparse and (triangle := matrix.triangle or self._triangle(source)):
+        triangle = None if source.is_sparse else matrix.triangle or self._triangle(source)
+        if not source.is_sparse and triangle:
             if not (role or triangle.has_diagonal):
                 raise InputError(f"{source.origin} is a triangle with no diagonal. {SAY_WHAT}")
             square = Condensed(source, triangle, triangle.samples(rows * columns) or 0)
@@ -171,7 +177,8 @@ def require_kernel(matrices: Input, budget: Budget) -> None:
 
 def doubt_pairs(matrices: Input, budget: Budget) -> Iterator[str]:
     """Warnings about a square that the user has called a kernel or a distance."""
-    source, is_distance = matrices.source, matrices.role == "distance"
+    source = matrices.source
+    is_distance = matrices.role == "distance"
     if not source.is_sparse and math.prod(source.chunks) > 64 * _ENTRIES:
         return  # Decoding so large a chunk would repeat much of the scan.
     for what, sample in _samples(matrices, budget):
@@ -262,8 +269,10 @@ def _diagonal_end(sample: _Sample, half: Half | None) -> int:
         sample = np.where(is_read if half == "lower" else is_read.T, sample, sample.T)
     diagonal = _finite(sample.diagonal())[:, None]
     others = np.where(np.eye(len(sample), dtype=bool), np.nan, sample)
-    below, above = (others < diagonal).sum(axis=1), (others > diagonal).sum(axis=1)
-    if not (differs := below + above > 0).any():
+    below = (others < diagonal).sum(axis=1)
+    above = (others > diagonal).sum(axis=1)
+    differs = below + above > 0
+    if not differs.any():
         return 0 if diagonal.any() else -1
     share_below = np.median(below[differs] / (below + above)[differs])
     # In a graph, most of a row is as low as its diagonal, and a few loops mark it as a kernel.
@@ -286,7 +295,8 @@ def _samples(matrices: Input, budget: Budget) -> Iterator[tuple[str, _Sample]]:
     depth, height, width = source.chunks
     # The four corners, unless chunks are so few that decoding theirs would repeat much of the scan,
     # or two of them lie in a half that is not to be read.
-    spans = [slice(0, side := _side(source))]
+    side = _side(source)
+    spans = [slice(0, side)]
     if size > side and size**2 >= 64 * height * width and not matrices.half:
         spans = [slice(0, side // 2), slice(size - side // 2, size)]
     for first in range(0, layers, depth):
@@ -313,7 +323,8 @@ def check_chunks(
 
     If only the "upper" or the "lower" `half` of a square is read, the other's chunks may be absent.
     """
-    stamps, warnings = [], []
+    stamps = []
+    warnings = []
     for array in [source.array] if not source.is_sparse else source.parts:
         survey = array.survey()
         if survey and half and not source.is_sparse:
@@ -353,7 +364,8 @@ def _require_diagonal(kernel: Dense, survey: ChunkSurvey | None) -> None:
     steps = np.union1d(*(np.arange(0, kernel.shape[1], side) for side in (height, width)))
     diagonal = np.zeros_like(survey.present)
     kernel.as_stack(diagonal)[:, steps // height, steps // width] = True
-    if (lost := diagonal & ~survey.present).any():
+    lost = diagonal & ~survey.present
+    if lost.any():
         raise _missing(kernel.array, _first(survey, lost), "part of the kernel's diagonal")
 
 
@@ -361,7 +373,8 @@ def require_entries(vector: Array, survey: ChunkSurvey | None) -> None:
     """For a sparse matrix's values or indices, or for ids."""
     if survey is None or survey.present.all():
         return
-    first = int(survey.present.argmin()) * (cell := math.prod(survey.cell))
+    cell = math.prod(survey.cell)
+    first = int(survey.present.argmin()) * cell
     if vector.is_text or min(cell, vector.size - first) > _PLAUSIBLE_RUN:
         raise _missing(vector, _first(survey, ~survey.present), "some of its entries")
 

@@ -67,7 +67,10 @@ class Reader:
     def __init__(
         self, options: ReadOptions, budget: Budget, stack: ExitStack, columns: int | None = None
     ) -> None:
-        self._options, self._budget, self._stack, self._columns = options, budget, stack, columns
+        self._options = options
+        self._budget = budget
+        self._stack = stack
+        self._columns = columns
         self.files: list[File] = []
         self.side_files: list[str] = []  # that were read without being named
         self.surveyed: list[tuple[Array, Any]] = []  # arrays, with the stamps of their chunks
@@ -96,11 +99,14 @@ class Reader:
             contents = self._contents(file, path)
             if self._options.transpose:
                 contents = self._transposed(contents, file)
-            inputs, arrays, ids_stamp = [], [], None
+            inputs = []
+            arrays = []
+            ids_stamp = None
             ids_read: dict[Array | None, tuple[Texts | None, Any]] = {}
             for matrix in contents.matrices:
                 one, stamp = self._input(matrix, stem(location), contents, file)
-                if (vector := matrix.ids or contents.ids) not in ids_read:
+                vector = matrix.ids or contents.ids
+                if vector not in ids_read:
                     ids_read[vector] = self._ids(vector, one)
                 ids, ids_stamp = ids_read[vector]
                 inputs.append(replace(one, ids=ids, is_ordered=contents.is_ordered))
@@ -151,7 +157,8 @@ class Reader:
             self.held += root.held
             self.libraries |= root.libraries
             return contents
-        if not isinstance(picked, Group) or not (index := anndata.index(picked)):
+        index = anndata.index(picked)
+        if not isinstance(picked, Group) or not index:
             may_turn = self._columns is None and not self._options.transpose
             return find_contents(trail, path, may_turn, self._options)
         contents = self._table(anndata.DataFrame(picked), "")
@@ -179,7 +186,8 @@ class Reader:
         side, ids = (contents.ids, None) if contents.is_table else (None, contents.ids)
         matrices = []
         for matrix in contents.matrices:
-            node, names = matrix.node, matrix.ids if matrix.ids is not ids else None
+            node = matrix.node
+            names = matrix.ids if matrix.ids is not ids else None
             is_half = self._options.layout in ("upper", "lower") and len(set(node.shape)) == 1
             if matrix.is_pairs or len(node.shape) != 2 or is_half:
                 matrices.append(replace(matrix, ids=matrix.ids or side))
@@ -202,9 +210,11 @@ class Reader:
         self, matrix: FoundMatrix, file_stem: str, contents: Contents, file: File
     ) -> tuple[Input, dict[str, Any]]:
         """One array with its meaning, and its stamp."""
-        is_matlab, kind = file.format.startswith("MATLAB"), contents.convention or file.format
+        is_matlab = file.format.startswith("MATLAB")
+        kind = contents.convention or file.format
         meaning = Meaning(self._options, self.remaining, self._columns, is_matlab)
-        stored, name = meaning.stored(matrix.node), safe_name(matrix.name or file_stem)
+        stored = meaning.stored(matrix.node)
+        name = safe_name(matrix.name or file_stem)
         stored.allows_nan = self._options.missing == "skip"
         one = meaning.of(matrix, stored, name, kind)
         chunks = self._survey(stored, one)
@@ -217,11 +227,13 @@ class Reader:
                 source = select(one.source, None, matrix.columns)
                 one = replace(one, source=source, feature_names=names)
         else:
-            if matrix.feature_names and (ids := matrix.ids or contents.ids):
+            ids = matrix.ids or contents.ids
+            if matrix.feature_names and ids:
                 one = self._with_columns_as_rows(one, matrix.feature_names, ids)
             self._check_pairs(one, matrix)
         self.notes.append(_note(one, kind, matrix.remark))
-        shape, dtype = list(one.source.shape), one.source.dtype.str
+        shape = list(one.source.shape)
+        dtype = one.source.dtype.str
         return one, {
             "name": name,
             "role": one.role,
@@ -236,7 +248,8 @@ class Reader:
         columns, rows = (self.texts(names, count, "samples")[0] for names in (above, beside))
         places = locate(rows, columns)
         moved = map(int, np.flatnonzero((places >= 0) & (places != np.arange(count))))
-        if (row := next((row for row in moved if rows[row] != columns[row]), None)) is None:
+        row = next((row for row in moved if rows[row] != columns[row]), None)
+        if row is None:
             return square
         if square.half or not np.array_equal(np.sort(places), np.arange(count)):
             raise InputError(
@@ -361,7 +374,8 @@ class Reader:
 
 
 def _note(one: Input, kind: str, remark: str) -> str:
-    source, layers = one.source, len(one.names)
+    source = one.source
+    layers = len(one.names)
     rows, columns = source.shape[-2:]
     meaning = f"{rows} samples x {columns} features"
     if one.role != "features":

@@ -118,25 +118,30 @@ def _without(view: Input, rows: Mask) -> Input:
 
 def _nan_samples(triangle: Source, half: Half, budget: Budget) -> Mask:
     """A sample's pairs lie in its row and its column. The diagonal may not be stored."""
-    budget.grant(f"Reading {triangle.origin}", 2 * (memory := reading_memory(triangle)))
-    has_pair, top = np.zeros(triangle.shape[-1], bool), 0
+    memory = reading_memory(triangle)
+    budget.grant(f"Reading {triangle.origin}", 2 * memory)
+    has_pair = np.zeros(triangle.shape[-1], bool)
+    top = 0
     for block in unchecked_blocks(triangle, memory):
         known = ~np.isnan(block)
         known = np.triu(known, top + 1) if half == "upper" else np.tril(known, top - 1)
-        has_pair[top : (top := top + len(known))] |= known.any(axis=1)
+        has_pair[top : top + len(known)] |= known.any(axis=1)
+        top += len(known)
         has_pair |= known.any(axis=0)
     return ~has_pair
 
 
 def _nan_rows(source: Source, is_square: bool, budget: Budget) -> Mask:
     """A matrix of pairs is large, so only the rows with NaN on its diagonal are read."""
-    job, suspects = f"Reading {source.origin}", np.ones(source.shape[-2], bool)
+    job = f"Reading {source.origin}"
+    suspects = np.ones(source.shape[-2], bool)
     if is_square and not source.is_sparse:
         budget.grant(job, source.read_cost(math.prod(source.chunks)))
         suspects = _nan_diagonal(source)
     if suspects.any():
         rows = select(source, np.flatnonzero(suspects), None)
-        budget.grant(job, memory := reading_memory(rows))
+        memory = reading_memory(rows)
+        budget.grant(job, memory)
         suspects[suspects] = np.concatenate(list(map(_all_nan, unchecked_blocks(rows, memory))))
     return suspects
 
@@ -162,7 +167,8 @@ def chosen_samples(choice: Vector, assembly: Assembly, covered: Mask, reporter: 
         kept = covered & (locate(ids, names) != ABSENT)
     else:
         entries = _entries_of_samples(choice, assembly, [covered])
-        if unnamed := np.count_nonzero(covered & (entries == ABSENT)):
+        unnamed = np.count_nonzero(covered & (entries == ABSENT))
+        if unnamed:
             reporter.warn(f"{choice.origin} says nothing of {unnamed} samples, which are left out.")
         kept = covered & (entries != ABSENT) & choice.values[entries]
     if not kept.any():
@@ -194,7 +200,8 @@ def batches_of(labels: Vector, assembly: Assembly, covered: Mask, kept: Mask) ->
     """The batch of each `kept` sample."""
     assert labels.values is not None and labels.missing is not None
     entries = _entries_of_samples(labels, assembly, [covered, kept])[kept]
-    if (lacking := (entries == ABSENT) | labels.missing[entries]).any():
+    lacking = (entries == ABSENT) | labels.missing[entries]
+    if lacking.any():
         sample = int(np.flatnonzero(kept)[lacking.argmax()])
         name = assembly.ids[sample] if assembly.ids else sample
         raise InputError(
@@ -241,7 +248,9 @@ def _entries_of_samples(vector: Vector, assembly: Assembly, subsets: Sequence[Ma
     Unless both have ids, the vector must be as long as all the samples, or as one of `subsets`.
     """
     assert vector.values is not None
-    ids, names, count = assembly.ids, vector.names, len(vector.values)
+    ids = assembly.ids
+    names = vector.names
+    count = len(vector.values)
     if names is None and not assembly.identity.is_ordered:
         raise no_order(assembly.inputs[0].source.origin, vector.origin)
     if ids is None or names is None or names == ids:
@@ -276,7 +285,8 @@ def _feature_names(view: Input) -> Sequence[str]:
 
 def _chosen_features(choice: Vector, view: Input) -> Mask | None:
     """None if the choice names no feature of this view, or has no names and another length."""
-    names, values = choice.names, choice.values
+    names = choice.names
+    values = choice.values
     by_position = names is None or view.feature_names is None or names == view.feature_names
     if values is not None and by_position:
         return values if len(values) == view.source.shape[-1] else None
@@ -289,7 +299,8 @@ def _chosen_features(choice: Vector, view: Input) -> Mask | None:
 
 
 def _narrowed(view: Input, choice: Vector, reporter: Reporter) -> Input:
-    origin, kept = view.source.origin, _chosen_features(choice, view)
+    origin = view.source.origin
+    kept = _chosen_features(choice, view)
     if kept is None:
         reporter.warn(f"{choice.origin} says nothing of {origin}, which keeps all its features.")
         return view

@@ -47,11 +47,13 @@ def is_mudata(group: Group) -> bool:
 
 def modalities(mudata: Group) -> dict[str, Group]:
     """Each modality's AnnData, in the order that the file states."""
-    if not isinstance(folder := mudata.get("mod"), Group):
+    folder = mudata.get("mod")
+    if not isinstance(folder, Group):
         raise damaged(mudata.origin, "it has no group mod")
     stated = [as_text(name) for name in folder.attrs.get("mod-order", ())]
     found = {name: folder.get(name) for name in stated or folder.sorted_names()}
-    if absent := [name for name, node in found.items() if node is None]:
+    absent = [name for name, node in found.items() if node is None]
+    if absent:
         raise damaged(mudata.origin, f"its modality {absent[0]} is missing")
     return {name: node for name, node in found.items() if isinstance(node, Group)}
 
@@ -170,7 +172,9 @@ class _Legacy(Group):
     """The file's members whose names start with `prefix`, which is "" or "raw."."""
 
     def __init__(self, file: Group, prefix: str, origin: str) -> None:
-        self._file, self._prefix, self.origin = file, prefix, origin
+        self._file = file
+        self._prefix = prefix
+        self.origin = origin
 
     def names(self) -> Iterable[str]:
         own = (name for name in self._file.names() if name.startswith(self._prefix))
@@ -181,7 +185,8 @@ class _Legacy(Group):
         if name == "raw" and not self._prefix and self._file.get("raw.X") is not None:
             return _Legacy(self._file, "raw.", origin)
         node = self._file.get(self._prefix + name)
-        if not isinstance(node, Array) or not (fields := _fields(node)):
+        fields = _fields(node)
+        if not isinstance(node, Array) or not fields:
             return node
         group = Members(origin, {field: partial(self._column, node, field) for field in fields})
         if name in ("obs", "var"):
@@ -190,7 +195,8 @@ class _Legacy(Group):
 
     def _column(self, records: Array, name: str) -> Node:
         field = _Field(records, name)
-        if field.is_numeric and (categories := member(self._file, "uns", f"{name}_categories")):
+        categories = member(self._file, "uns", f"{name}_categories")
+        if field.is_numeric and categories:
             return Members(field.origin, {"codes": lambda: field, "categories": lambda: categories})
         return field
 
@@ -200,9 +206,11 @@ class _Field(Array):
 
     def __init__(self, records: Array, name: str) -> None:
         field = records.dtype[name]
-        shape, chunks = records.shape + field.shape, records.chunks + field.shape
+        shape = records.shape + field.shape
+        chunks = records.chunks + field.shape
         super().__init__(inside(records.origin, name), shape, field.base, chunks)
-        self._records, self._name = records, name
+        self._records = records
+        self._name = name
 
     def read(self, index: Index) -> NDArray[Any]:
         values: NDArray[Any] = self._records.read(index[:1])[self._name]
@@ -213,7 +221,8 @@ class _Field(Array):
         return self._records.read_cost(rows) + super().read_cost(entries)
 
     def survey(self) -> ChunkSurvey | None:
-        if not (whole := self._records.survey()):
+        whole = self._records.survey()
+        if not whole:
             return None
         present = whole.present.reshape(-1, *[1] * (len(self.shape) - 1))
         cell = whole.cell + self.shape[1:]

@@ -72,9 +72,11 @@ def walk(group: Group) -> Iterator[tuple[str, Node]]:
         limits.check(group.origin, "or more nested groups", len(steps), limits.DEPTH)
         for name in parent.sorted_names():
             limits.check(group.origin, "or more members", next(seen), limits.MEMBERS)
-            if (node := parent.get(name)) is None:
+            node = parent.get(name)
+            if node is None:
                 continue
-            if isinstance(node := decode(node), Group):
+            node = decode(node)
+            if isinstance(node, Group):
                 yield from below(node, (*steps, name))
             else:
                 yield "/".join((*steps, name)), node
@@ -89,7 +91,8 @@ def matrices_at(node: Node, name: str) -> tuple[list[FoundMatrix], list[str]]:
     if not isinstance(node, Group):
         kind = "text" if isinstance(node, Array) and node.is_text else "not real numbers"
         raise InputError(f"{node.origin} holds values that are {kind}. Give a numeric matrix.")
-    matrices, unused = [], []
+    matrices = []
+    unused = []
     prefix = f"{name}/" if name and node.is_matlab else ""
     for path, found in walk(node):
         is_numeric = isinstance(found, Sparse) or (isinstance(found, Array) and found.is_numeric)

@@ -42,7 +42,8 @@ from mkcf.memory import MIB
 _GIANT_CHUNK = 8 * MIB  # from this size on, an array that is one chunk is streamed
 _CHUNK_RECORD = 8192  # bytes that the library keeps for each chunk that a read touches
 _BUFFERS = MIB // 2
-_SHUFFLE, _DEFLATE = h5py.h5z.FILTER_SHUFFLE, h5py.h5z.FILTER_DEFLATE
+_SHUFFLE = h5py.h5z.FILTER_SHUFFLE
+_DEFLATE = h5py.h5z.FILTER_DEFLATE
 
 
 class VirtualSource(NamedTuple):
@@ -94,7 +95,8 @@ class Storage(NamedTuple):
     @property
     def has_netcdf_fill(self) -> bool:
         """Whether unwritten values read as the mark that NetCDF uses where none is stated."""
-        if isinstance(self.fill, str) or not (mark := DEFAULT_FILL.get(self.fill.dtype.str[1:])):
+        mark = None if isinstance(self.fill, str) else DEFAULT_FILL.get(self.fill.dtype.str[1:])
+        if not mark:
             return False
         if self.fill.dtype.kind == "f":
             return math.isclose(self.fill, mark, rel_tol=1e-6)
@@ -126,13 +128,16 @@ def open_file(path: str | Path) -> Iterator[h5py.File]:
 
 class Hdf5Group(Group):
     def __init__(self, group: h5py.Group, origin: str) -> None:
-        self._group, self.origin, self.attrs = group, origin, group.attrs
+        self._group = group
+        self.origin = origin
+        self.attrs = group.attrs
 
     def names(self) -> Iterable[str]:
         return map(as_text, self._group)
 
     def get(self, name: str) -> Node | None:
-        if name in ("", ".") or (link := self._group.get(name, getlink=True)) is None:
+        link = None if name in ("", ".") else self._group.get(name, getlink=True)
+        if link is None:
             return None
         origin = inside(self.origin, name)
         if not isinstance(link, h5py.HardLink) and self._group.get(name) is None:
@@ -155,7 +160,8 @@ class Hdf5Array(Array):
         self._storage = storage = Storage.of(dataset)
         chunks = storage.chunks or line_chunks(dataset.shape)
         super().__init__(origin, dataset.shape, dataset.dtype, chunks)
-        self._dataset, self.attrs = dataset, dataset.attrs
+        self._dataset = dataset
+        self.attrs = dataset.attrs
         if storage.has_netcdf_fill:
             self.attrs = ChainMap(dataset.attrs, {"_FillValue": storage.fill})
         self._filters = list(storage.filters)
@@ -179,15 +185,18 @@ class Hdf5Array(Array):
                 padded = (1,) * len(self.shape) + source._storage.chunks
                 self.chunks = tuple(map(min, padded[-len(self.shape) :], self.shape))
         self._raw: RawArray | None = None
-        if self._is_direct and (place := self._in_one_piece()):
+        place = self._in_one_piece() if self._is_direct else None
+        if place:
             self._raw = RawArray(origin, *place, self.shape, self.dtype)
-            self.chunks, self._decoding_bytes = self._raw.chunks, 0
+            self.chunks = self._raw.chunks
+            self._decoding_bytes = 0
 
     @cached_property
     def dimensions(self) -> Sequence[str | None]:
         if "DIMENSION_LIST" not in self.attrs:  # references to the dimension scales of each axis
             return super().dimensions
-        file, scales = self._dataset.file, self.attrs["DIMENSION_LIST"]
+        file = self._dataset.file
+        scales = self.attrs["DIMENSION_LIST"]
         return [file[s[0]].name.rpartition("/")[2] if len(s) else None for s in scales]
 
     @cached_property
@@ -222,7 +231,8 @@ class Hdf5Array(Array):
     def read(self, index: Index) -> NDArray[Any]:
         if self._raw:
             return self._raw.read(index)
-        if not self._is_direct or not (cell := self._storage.chunks):
+        cell = self._storage.chunks
+        if not self._is_direct or not cell:
             self._storage.require_filters(self.origin)
             return np.asarray(self._dataset[index])
         out = np.empty(extent(index), self.dtype)
@@ -248,7 +258,8 @@ class Hdf5Array(Array):
         return entries * self.dtype.itemsize + self._decoding_bytes + records + _BUFFERS
 
     def survey(self) -> ChunkSurvey | None:
-        dataset, storage = self._dataset, self._storage
+        dataset = self._dataset
+        storage = self._storage
         storage.require_filters(self.origin)
         stamp: list[Any] = [file_stamp(dataset.file.filename)]  # a link may lead to another file
         unseen = dataset.nbytes if storage.external else 0
@@ -261,12 +272,13 @@ class Hdf5Array(Array):
         present = np.ones(chunk_grid(self.origin, self.shape, cell), bool)
         if storage.sources is not None:
             stamp += [self._survey_source(source) for source in self._sources()]
-            if (mapped := sum(source.entries for source in storage.sources)) < self.size:
+            mapped = sum(source.entries for source in storage.sources)
+            if mapped < self.size:
                 raise damaged(self.origin, f"{self.size - mapped:,} of its values have no source")
-        elif self.size and not (stored := dataset.id.get_storage_size()):
+        elif self.size and not dataset.id.get_storage_size():
             raise InputError(f"{self.origin} was created but never written. Save it again.")
         elif self.size:
-            stored = min(stored, sum(file["bytes"] for file in stamp))
+            stored = min(dataset.id.get_storage_size(), sum(file["bytes"] for file in stamp))
             limits.check_expansion(self.origin, stored, self.size * self.dtype.itemsize)
             if storage.chunks and dataset.id.get_num_chunks() < present.size:
                 present = self._written(present.shape)
@@ -304,7 +316,8 @@ class Hdf5Array(Array):
             path = next(filter(Path.is_file, places), None)
             with ExitStack() as stack:
                 file = stack.enter_context(open_file(path)) if path else {}
-                if not isinstance(source := file.get(wanted.path), h5py.Dataset):
+                source = file.get(wanted.path)
+                if not isinstance(source, h5py.Dataset):
                     raise InputError(
                         f"{self.origin} is a virtual data set, and its source {origin} is missing. "
                         "Put the source back under that name."

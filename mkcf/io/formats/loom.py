@@ -23,7 +23,8 @@ def is_loom(group: Group) -> bool:
 def names(loom: Group, section: str) -> Array | None:
     """The names of the cells, from `col_attrs`, or of the genes, from `row_attrs`."""
     for name in _NAMES[section]:
-        if isinstance(found := member(loom, section, name), Array) and found.is_vector:
+        found = member(loom, section, name)
+        if isinstance(found, Array) and found.is_vector:
             return _Unescaped(found) if found.dtype.kind == "S" else found
     return None
 

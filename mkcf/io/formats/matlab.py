@@ -33,10 +33,16 @@ from mkcf.io.sources.tree import (
 
 _TYPES = {1: "i1", 2: "u1", 3: "i2", 4: "u2", 5: "i4", 6: "u4", 7: "f4", 9: "f8", 12: "i8"}
 _TYPES |= {13: "u8", 16: "u1", 17: "u2", 18: "u4"}
-_DEFLATED, _UTF8 = 15, 16
-_CELL, _STRUCT, _CHAR, _SPARSE, _OBJECT = 1, 2, 4, 5, 17
+_DEFLATED = 15
+_UTF8 = 16
+_CELL = 1
+_STRUCT = 2
+_CHAR = 4
+_SPARSE = 5
+_OBJECT = 17
 _NUMERIC = dict(enumerate(["f8", "f4", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8"], 6))
-_COMPLEX, _LOGICAL = 0x800, 0x200
+_COMPLEX = 0x800
+_LOGICAL = 0x200
 
 
 class Variables(Members):
@@ -93,7 +99,8 @@ class _Element:
     size: int
 
     def children(self) -> Iterator["_Element"]:
-        offset, end = self.start, self.start + self.size
+        offset = self.start
+        end = self.start + self.size
         while offset < end:
             kind, size = self.file.read(offset, 2, f"{self.order}u4").tolist()
             if kind >> 16:  # a small element, packed into its tag
@@ -132,7 +139,8 @@ def open_mat(file: BinaryFile, origin: str) -> Node:
         limits.check(origin, "or more variables", number, limits.MEMBERS)
         flags, second, third = islice(element.inflated().children(), 3)
         is_object = flags.small(origin)[0] & 0xFF == _OBJECT  # which has no dimensions
-        if name := (second if is_object else third).small(origin).tobytes().decode():
+        name = (second if is_object else third).small(origin).tobytes().decode()
+        if name:
             variables[name] = partial(_variable, element, inside(origin, name))
     return Variables(origin, variables)
 
@@ -151,7 +159,8 @@ def _variable(element: _Element, origin: str) -> Node:
     shape = tuple(next(parts).small(origin).tolist())
     next(parts)  # the name
     if kind == _CELL:
-        limits.check(origin, "cells", count := math.prod(shape), limits.CELLS)
+        count = math.prod(shape)
+        limits.check(origin, "cells", count, limits.CELLS)
         spans = np.fromiter(((cell.start, cell.size) for cell in parts), (np.int64, 2), count)
 
         def cell(number: int, where: str) -> Node:
@@ -165,7 +174,8 @@ def _variable(element: _Element, origin: str) -> Node:
         rows, pointers, data = islice(parts, 3)
         stored = (int(pointers.array(origin).values()[-1]),)  # more may be allocated
         data = replace(data, type=2) if flags & _LOGICAL else data  # tagged as doubles, wrongly
-        values, indices = data.array(origin, stored), rows.array(origin, stored)
+        values = data.array(origin, stored)
+        indices = rows.array(origin, stored)
         return Compressed(origin, shape, values, indices, pointers.array(origin), by_rows=False)
     content = next(parts)
     if kind == _CHAR and content.type == _UTF8 and content.size != math.prod(shape):

@@ -18,7 +18,8 @@ BANNER = "%%matrixmarket"
 
 
 def open_mtx(text: Text) -> Node:
-    origin, lines = text.origin, text.lines()
+    origin = text.origin
+    lines = text.lines()
     _, _, layout, field, symmetry = next(lines).lower().split()
     if field == "complex" or symmetry not in ("general", "symmetric"):
         raise InputError(f"{origin} is {field} and {symmetry}. Save it as real and general.")
@@ -58,9 +59,11 @@ def _coordinates(
     lines: Iterator[str], origin: str, shape: Any, count: int, pattern: bool, mirrored: bool
 ) -> Coordinates:
     fields = [("row", "i4"), ("column", "i4"), ("value", "f8")]
-    files, stored = [ScratchFile() for _ in fields], 0
+    files = [ScratchFile() for _ in fields]
+    stored = 0
     for batch in _numbers(lines, np.dtype(fields[:2] if pattern else fields), count):
-        rows, columns = batch["row"] - 1, batch["column"] - 1
+        rows = batch["row"] - 1
+        columns = batch["column"] - 1
         values = np.ones(len(batch)) if pattern else batch["value"]
         off = (rows != columns) & mirrored
         parts = np.r_[rows, columns[off]], np.r_[columns, rows[off]], np.r_[values, values[off]]

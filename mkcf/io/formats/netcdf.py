@@ -23,10 +23,12 @@ def names_along(group: Node | None, variable: Array, axis: int) -> Array | None:
 
     That is the coordinate that `cf_role` marks as ids, or else the one named after the dimension.
     """
-    if not (dimension := variable.dimensions[axis]):
+    dimension = variable.dimensions[axis]
+    if not dimension:
         return None
     for name in (*_named_in(variable, "coordinates"), dimension):
-        if not isinstance(found := member(group, name), Array):
+        found = member(group, name)
+        if not isinstance(found, Array):
             continue
         is_marked = "cf_role" in found.attrs and dimension in found.dimensions[:1]
         if not (is_marked or name == dimension) or found.shape[:1] != (variable.shape[axis],):
@@ -48,7 +50,8 @@ class _Characters(Array):
     """Strings as the classic data model keeps them: a row of characters for each."""
 
     def __init__(self, matrix: Array) -> None:
-        (count, width), self._matrix = matrix.shape, matrix
+        (count, width) = matrix.shape
+        self._matrix = matrix
         super().__init__(matrix.origin, (count,), np.dtype(f"S{width}"), matrix.chunks[:1])
 
     def read(self, index: Index) -> NDArray[Any]:

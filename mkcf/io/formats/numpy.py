@@ -45,7 +45,8 @@ def open_npz(archive: zipfile.ZipFile, origin: str) -> Node:
     group = Members(origin, {name: partial(member, name) for name in names})
     if not {"format", "shape", "data"} <= set(names):
         return group
-    layout, shape = as_text(group.array("format").values()[0]), group.array("shape").values()
+    layout = as_text(group.array("format").values()[0])
+    shape = group.array("shape").values()
     if layout == "coo":
         return Coordinates(origin, shape, *map(group.array, ("data", "row", "col")))
     if layout in ("csr", "csc"):

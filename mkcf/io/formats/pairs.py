@@ -184,7 +184,8 @@ class _RowEnds:
             self._besides.append(from_the_end[1])
 
     def suggest_diagonal(self) -> bool:
-        ends, besides = np.array(self._ends), np.array(self._besides)
+        ends = np.array(self._ends)
+        besides = np.array(self._besides)
         with np.errstate(invalid="ignore"):
             means = (ends[1:] + ends[:-1]) / 2
         # The entry that two rows share lies in the later row, or in the earlier one.

@@ -35,7 +35,9 @@ class Parquet(Frame):
     """A file's columns. Its footer is parsed when one is first asked for."""
 
     def __init__(self, path: str, origin: str) -> None:
-        self.origin, self._path, self.raw = origin, path, BinaryFile(path)
+        self.origin = origin
+        self._path = path
+        self.raw = BinaryFile(path)
         if self.raw.read(self.raw.size - 4, 4).tobytes() != b"PAR1":
             raise EOFError("it ends early")
         footer = int(self.raw.read(self.raw.size - 8, 1, "<u4")[0])
@@ -49,7 +51,8 @@ class Parquet(Frame):
     @cached_property
     def _columns(self) -> dict[str, tuple[Any, int]]:
         """Each column's type, and the number of its first leaf among the file's flat columns."""
-        columns, leaf = {}, 0
+        columns = {}
+        leaf = 0
         for field in self.file.schema_arrow:
             if field.name in columns:
                 raise InputError(f"{self.origin} has two columns {field.name}. Rename one.")
@@ -112,7 +115,8 @@ class Column(Array):
     def __init__(
         self, table: Parquet, name: str, leaf: int, dtype: np.dtype[Any], is_list: bool
     ) -> None:
-        self._table, self._name = table, name
+        self._table = table
+        self._name = name
         metadata = table.file.metadata
         self._chunks = [metadata.row_group(i).column(leaf) for i in range(metadata.num_row_groups)]
         statistics = [chunk.statistics for chunk in self._chunks]
@@ -136,22 +140,26 @@ class Column(Array):
 
     def _batches(self, rows: int) -> Iterator[Any]:
         for batch in self._table.file.iter_batches(rows, columns=[self._name], use_threads=False):
-            yield getattr(column := batch.column(self._name), "storage", column)
+            column = batch.column(self._name)
+            yield getattr(column, "storage", column)
 
     def pieces(self, entries: int) -> Iterator[NDArray[Any]]:
         """Runs of whole rows, of at most about `entries` values."""
-        top, width = 0, max(1, math.prod(self.shape[1:]))
+        top = 0
+        width = max(1, math.prod(self.shape[1:]))
         for batch in self._batches(max(1, min(entries, _BATCH_ENTRIES) // width)):
             yield self._rows(batch, top) if len(self.shape) == 2 else _values(batch, self.dtype)
             top += len(batch)
 
     def _rows(self, lists: Any, top: int) -> NDArray[Any]:
-        width, valid = self.shape[1], _is_valid(lists)
+        width = self.shape[1]
+        valid = _is_valid(lists)
         if pa.types.is_fixed_size_list(lists.type):
             starts = (lists.offset + np.arange(len(lists) + 1)) * lists.type.list_size
         else:
             starts = _values(lists.offsets, np.dtype(np.int64))
-        if len(odd := np.flatnonzero(valid & (np.diff(starts) != width))):
+        odd = np.flatnonzero(valid & (np.diff(starts) != width))
+        if len(odd):
             raise InputError(
                 f"{self.origin} has lists of different lengths: row {top + odd[0]} (counted from "
                 f"0) has {np.diff(starts)[odd[0]]} values. Give every row the same number."
@@ -166,11 +174,13 @@ class Column(Array):
         return self.read(tuple(slice(0, length) for length in self.shape)).ravel()
 
     def read(self, index: Index) -> NDArray[Any]:
-        rows, top = index[0], 0
+        rows = index[0]
+        top = 0
         found = [np.empty((0, *self.shape[1:]), self.dtype)]
         for piece in self.pieces(min(rows.stop * math.prod(self.shape[1:]), _BATCH_ENTRIES)):
             found.append(piece[max(0, rows.start - top) : rows.stop - top].copy())
-            if (top := top + len(piece)) >= rows.stop:
+            top += len(piece)
+            if top >= rows.stop:
                 break
         return np.concatenate(found)[:, *index[1:]]
 

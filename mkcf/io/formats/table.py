@@ -237,7 +237,8 @@ class Roles:
         """The columns of numbers. Those of a block are old samples, whatever their names."""
         table = self._table
         options = self._options
-        if others := [i for i in self.columns if table.kind(i) != "number"]:
+        others = [i for i in self.columns if table.kind(i) != "number"]
+        if others:
             table.warnings.append(
                 f"{table.origin}: left out the columns of text, dates or categories: "
                 f"{', '.join(map(table.name, others))}."
@@ -247,7 +248,8 @@ class Roles:
         if options.transpose:
             rules["annotations of genes"] = _ANNOTATION_NAME
         for what, pattern in {} if options.drop_columns or is_block else rules.items():
-            if named := [i for i in self.named(pattern) if i in columns]:
+            named = [i for i in self.named(pattern) if i in columns]
+            if named:
                 columns = [i for i in columns if i not in named]
                 table.warnings.append(
                     f"{table.origin}: left out {table.names(named)}, named like {what}. "
@@ -317,7 +319,8 @@ class Roles:
             if len(ends) != 2 or ends[0] == ends[1]:
                 raise UsageError("With --layout edges, --id-column names two columns, as in A,B.")
             return ends, True
-        if named := named_ends(table.header or []):
+        named = named_ends(table.header or [])
+        if named:
             return named, True
         ends = [i for i in self.columns if i not in self._families][:2]
         if len(ends) < 2:
@@ -429,7 +432,9 @@ def read_features(table: Table, options: ReadOptions, is_block: bool, picked: st
     columns = chosen or roles.features(is_block)
     holds_pairs = options.role in ("kernel", "distance") or options.layout is not None
     # The rows of a vector of pairs are no samples, so their numbers are no ids.
-    id_column = None if holds_pairs and len(columns) == 1 and not chosen else roles.ids
+    is_vector = holds_pairs and len(columns) == 1 and not chosen
+    is_numbered = roles.ids is not None and table.is_whole(roles.ids)
+    id_column = None if is_vector and is_numbered else roles.ids
     matrix, ids = table.matrix(columns, id_column, holds_pairs or options.missing == "skip")
     if ids and TOTAL_NAME.fullmatch(ids[-1]):
         table.warnings.append(f"{table.origin}: the last row, {ids[-1]}, is read as data. Is it?")

@@ -64,11 +64,14 @@ _IN_FLIGHT_BYTES = 8 * MIB  # of chunks that one read may fetch at once from a s
 _BUFFERS = MIB // 2
 # The copies of one chunk while it is decoded here (packed and unpacked) or by zarr, and the further
 # copies that the network's buffers hold.
-_OWN_COPIES, _ZARR_COPIES, _NETWORK_COPIES = 2, 6, 2
+_OWN_COPIES = 2
+_ZARR_COPIES = 6
+_NETWORK_COPIES = 2
 Fetch: TypeAlias = Callable[[str, slice], bytes | None]  # part of a file, or None if it is absent
 
 _ABSENT = 2**64 - 1  # in a shard's index
-_ZSTD_MAGIC, _ZSTD_SIZE_FLAGS = b"\x28\xb5\x2f\xfd", 0xE0
+_ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
+_ZSTD_SIZE_FLAGS = 0xE0
 _CRC_RESIDUE = 0x48674BC7  # the CRC-32C of any bytes that end in their own CRC-32C
 
 
@@ -78,7 +81,8 @@ def open_node(files: Files, path: str, origin: str) -> Node | None:
     The metadata is read here first, so that zarr never sees a codec that would run a file's code.
     """
     for name in METADATA:
-        if (metadata := read_json(files, join(path, name), origin)) is not None:
+        metadata = read_json(files, join(path, name), origin)
+        if metadata is not None:
             break
     else:
         return None
@@ -101,7 +105,10 @@ def open_node(files: Files, path: str, origin: str) -> Node | None:
 
 class ZarrGroup(Group):
     def __init__(self, files: Files, path: str, origin: str, attrs: dict[str, Any]) -> None:
-        self._files, self._path, self.origin, self.attrs = files, path, origin, attrs
+        self._files = files
+        self._path = path
+        self.origin = origin
+        self.attrs = attrs
 
     def names(self) -> Iterable[str]:
         return self._files.children(self._path)
@@ -117,7 +124,9 @@ class ZarrArray(Array):
 
     def __init__(self, array: "zarr.Array[Any]", origin: str, files: Files) -> None:
         super().__init__(origin, array.shape, np.dtype(array.dtype), array.chunks)
-        self._array, self._files, self.attrs = array, files, dict(array.attrs)
+        self._array = array
+        self._files = files
+        self.attrs = dict(array.attrs)
         if "_ARRAY_DIMENSIONS" in self.attrs and self.is_numeric:
             # In format 2, xarray keeps the mark for missing values as the array's fill value.
             self.attrs = {"_FillValue": array.fill_value, **self.attrs}
@@ -135,7 +144,8 @@ class ZarrArray(Array):
     def read(self, index: Index) -> NDArray[Any]:
         if not self.shape:
             return np.asarray(self._array[()])
-        out, shape = np.empty(extent(index), self.dtype), self._array.chunks
+        out = np.empty(extent(index), self.dtype)
+        shape = self._array.chunks
 
         def load(share: Overlap) -> None:
             position, there, here = share
@@ -144,7 +154,8 @@ class ZarrArray(Array):
             elif out[here].shape == shape and out[here].flags.c_contiguous:
                 self._chunks.read_into(out[here], position)
             else:
-                self._chunks.read_into(chunk := np.empty(shape, self.dtype), position)
+                chunk = np.empty(shape, self.dtype)
+                self._chunks.read_into(chunk, position)
                 out[here] = chunk[there]
 
         with ThreadPoolExecutor(self._requests) as pool:
@@ -160,7 +171,8 @@ class ZarrArray(Array):
     def survey(self) -> ChunkSurvey | None:
         if not self.shape:
             return None
-        cell, key_of = self._array.shards or self._array.chunks, self._key
+        cell = self._array.shards or self._array.chunks
+        key_of = self._key
         present = np.zeros(chunk_grid(self.origin, self.shape, cell), bool)
         expected = map(key_of, itertools.product(*map(range, present.shape)))
         stored = digest = 0
@@ -170,7 +182,8 @@ class ZarrArray(Array):
             if len(at) == present.ndim and all(map(lt, at, present.shape)) and key == key_of(at):
                 if not size:
                     raise damaged(self.origin, f"the file of chunk {key} is empty")
-                present[at], stored = True, stored + size
+                present[at] = True
+                stored = stored + size
         limits.check_expansion(self.origin, stored, self.size * self.dtype.itemsize)
         stamp = {"bytes": stored, "sizes_and_times": f"{digest:064x}"[:32]}
         return ChunkSurvey(cell, present, key_of, self._array.fill_value or 0, stamp)
@@ -226,7 +239,8 @@ class ChunkReader:
     """Fetches and decodes an array's chunks, from shards too."""
 
     def __init__(self, array: "zarr.Array[Any]", fetch: Fetch) -> None:
-        self._array, self._fetch = array, fetch
+        self._array = array
+        self._fetch = fetch
         self._per_shard: Shape = ()
         metadata: dict[str, Any] = array.metadata.to_dict()
         if array.metadata.zarr_format == 2:
@@ -261,7 +275,8 @@ class ChunkReader:
         return settings["codecs"]
 
     def _read_index(self, span: slice, key: str) -> NDArray[np.uint64] | None:
-        if (packed := self._fetch(key, span)) is None:
+        packed = self._fetch(key, span)
+        if packed is None:
             return None
         return np.frombuffer(_checked(packed), "<u8").reshape(*self._per_shard, 2)
 
@@ -269,7 +284,8 @@ class ChunkReader:
         """Fill a C-contiguous array with a whole chunk."""
         # No codec makes a chunk much larger, so no more than this is read of a damaged file.
         limit = limits.FREE_BYTES if self._is_text else 2 * out.nbytes + 4096
-        file, inner = position, None
+        file = position
+        inner = None
         if self._per_shard:
             file, inner = (tuple(part.tolist()) for part in np.divmod(position, self._per_shard))
         key = self._array.metadata.encode_chunk_key(file)

@@ -114,7 +114,8 @@ def join(path: str, name: str) -> str:
 
 
 def read_json(files: Files, key: str, origin: str) -> dict[str, Any] | None:
-    if (text := files.read(key, slice(None, limits.METADATA_BYTES + 1))) is None:
+    text = files.read(key, slice(None, limits.METADATA_BYTES + 1))
+    if text is None:
         return None
     limits.check(origin, "or more bytes of metadata", len(text), limits.METADATA_BYTES)
     return dict(json.loads(text))
@@ -244,7 +245,8 @@ class _Http(_Remote):
         super().__init__(url)
         base, mark, query = url.partition("?")
         root = quote(base.rstrip("/"), safe="%/:@[]!$&()*+,;=~")
-        self._root, self._query = root, mark + query
+        self._root = root
+        self._query = mark + query
         self._exact_url = partial(yarl.URL, encoded=True)  # a signature must stay as it is
         self._run: Callable[..., Any] = partial(fsspec.asyn.sync, fsspec.asyn.get_loop())
         self._known_key = ""  # of a file that has been fetched
@@ -277,7 +279,8 @@ class _Http(_Remote):
                     f"{self.origin} is sharded, but its server cannot send part of a file. "
                     "Download the store."
                 )
-            pieces, size = [], 0
+            pieces = []
+            size = 0
             while size < limit and (piece := await response.content.readany()):
                 pieces.append(piece)
                 size += len(piece)
@@ -298,11 +301,11 @@ class _Http(_Remote):
         return "HEAD", slice(None)
 
     def children(self, path: str) -> Iterable[str]:
-        if format_2 := read_json(self, ".zmetadata", self.origin):
+        format_2 = read_json(self, ".zmetadata", self.origin)
+        format_3 = (read_json(self, "zarr.json", self.origin) or {}).get("consolidated_metadata")
+        if format_2:
             keys = [key.rpartition("/")[0] for key in format_2["metadata"]]
-        elif format_3 := (read_json(self, "zarr.json", self.origin) or {}).get(
-            "consolidated_metadata"
-        ):
+        elif format_3:
             keys = list(format_3["metadata"])
         else:
             raise InputError(

@@ -31,7 +31,8 @@ class Encoding:
     """How the numbers that an array stores stand for its values."""
 
     def __init__(self, array: Array) -> None:
-        self._attrs, self._stored = array.attrs, array.dtype
+        self._attrs = array.attrs
+        self._stored = array.dtype
         self._scale = (self._numbers("scale_factor") or [1])[0]
         self._offset = (self._numbers("add_offset") or [0])[0]
         self.is_packed = (self._scale, self._offset) != (1, 0)
@@ -68,7 +69,8 @@ class Encoding:
     def _valid_range(self) -> tuple[float, float]:
         bounds = self._numbers("valid_range")
         if len(bounds) != 2:
-            low, high = self._numbers("valid_min"), self._numbers("valid_max")
+            low = self._numbers("valid_min")
+            high = self._numbers("valid_max")
             bounds = [low[0] if low else -np.inf, high[0] if high else np.inf]
         is_unpacked = any(isinstance(bound, float) and np.isfinite(bound) for bound in bounds)
         if self.is_packed and self._stored.kind in "iu" and is_unpacked:
@@ -78,7 +80,8 @@ class Encoding:
 
     def _with_true_sign(self, low: float, high: float) -> np.dtype[Any]:
         """Classic NetCDF has no unsigned types, so an attribute or the valid range says it."""
-        stored, stated = self._stored, as_text(self._attrs.get("_Unsigned", "")).lower()
+        stored = self._stored
+        stated = as_text(self._attrs.get("_Unsigned", "")).lower()
         if stored.kind not in "iu":
             return stored
         beyond_signed = stored.itemsize == 1 and low >= 0 and 127 < high < 256
@@ -103,14 +106,16 @@ class Dense(DenseSource):
     """
 
     def __init__(self, array: Array, layers_last: bool = False, skip_missing: bool = False) -> None:
-        self.array, self.origin = array, array.origin
+        self.array = array
+        self.origin = array.origin
         # The array's axis for each of layers, rows and columns.
         self.axes: tuple[int | None, ...] = {
             1: (None, 0, None),
             2: (None, 0, 1),
             3: (2, 0, 1) if layers_last else (0, 1, 2),
         }[len(array.shape)]
-        self.shape, self.chunks = self.arrange(array.shape), self.arrange(array.chunks)
+        self.shape = self.arrange(array.shape)
+        self.chunks = self.arrange(array.chunks)
         self._encoding = encoding = Encoding(array)
         self._gives_nan = skip_missing and encoding.marks_missing
         needs_floats = encoding.is_packed or (self._gives_nan and encoding.dtype.kind != "f")
@@ -139,7 +144,10 @@ class Dense(DenseSource):
             tile = self._encoding.unpack(stored)
         else:
             tile = stored.astype(self.dtype, copy=False)
-        if self._encoding.marks_missing and (missing := self._encoding.is_missing(stored)).any():
+        if not self._encoding.marks_missing:
+            return tile
+        missing = self._encoding.is_missing(stored)
+        if missing.any():
             if not self._gives_nan:
                 layer, row, column = np.unravel_index(missing.argmax(), missing.shape)
                 raise InputError(
@@ -153,7 +161,8 @@ class Dense(DenseSource):
 
     def read_cost(self, entries: int) -> int:
         is_copied = self._encoding.is_packed or self.dtype != self._encoding.dtype
-        floats, masks = 8 * entries * is_copied, 3 * entries * self._encoding.marks_missing
+        floats = 8 * entries * is_copied
+        masks = 3 * entries * self._encoding.marks_missing
         return self.array.read_cost(entries) + floats + masks
 
 
@@ -180,23 +189,30 @@ class Condensed(DenseSource):
     """
 
     def __init__(self, vector: Dense, triangle: Triangle, samples: int) -> None:
-        self._vector, self._triangle, self._chunk = vector, triangle, math.prod(vector.chunks)
-        self.origin, self.dtype = vector.origin, vector.dtype.newbyteorder("=")
-        self.shape, self.chunks = (1, samples, samples), (1, 1, samples)
+        self._vector = vector
+        self._triangle = triangle
+        self._chunk = math.prod(vector.chunks)
+        self.origin = vector.origin
+        self.dtype = vector.dtype.newbyteorder("=")
+        self.shape = (1, samples, samples)
+        self.chunks = (1, 1, samples)
         self._pieces: dict[int, tuple[int, NDArray[Any]]] = {}  # by thread, with their first entry
         is_plain = vector.array.dtype == self.dtype and not vector.is_encoded
         self._raw = vector.array if isinstance(vector.array, RawArray) and is_plain else None
 
     def read(self, layers: slice, rows: slice, columns: slice) -> NDArray[Any]:
         samples = self.shape[1]
-        (top, bottom, _), (left, right, _) = rows.indices(samples), columns.indices(samples)
+        (top, bottom, _) = rows.indices(samples)
+        (left, right, _) = columns.indices(samples)
         tile = np.empty((1, bottom - top, right - left), self.dtype)
         whole_rows: list[NDArray[Any]] = []  # which follow one another in the vector
         for row, line in enumerate(tile[0], top):
             first, last, offset = self._row(row)
-            start, stop = min(max(first, left), right), max(min(last, right), left)
+            start = min(max(first, left), right)
+            stop = max(min(last, right), left)
             line[: start - left] = line[stop - left :] = 0
-            out, is_whole = line[start - left : stop - left], (start, stop) == (first, last)
+            out = line[start - left : stop - left]
+            is_whole = (start, stop) == (first, last)
             if self._raw and is_whole and len(whole_rows) == row - top:
                 whole_rows.append(out)
             elif start < stop:
@@ -216,7 +232,8 @@ class Condensed(DenseSource):
 
     def _row(self, row: int) -> tuple[int, int, int]:
         """The columns that a row has, from first to last, and where it starts in the vector."""
-        triangle, samples = self._triangle, self.shape[1]
+        triangle = self._triangle
+        samples = self.shape[1]
         if triangle.half == "lower":
             return 0, row + triangle.has_diagonal, triangle.entries(row)
         before = triangle.entries(samples) - triangle.entries(samples - row)
@@ -235,7 +252,8 @@ class Condensed(DenseSource):
             self._pieces[thread] = first, piece
             count = min(len(out), first + len(piece) - start)
             out[:count] = piece[start - first : start - first + count]
-            out, start = out[count:], start + count
+            out = out[count:]
+            start = start + count
 
     def _limit(self, first: int) -> int:
         """Large chunks are read one at a time."""

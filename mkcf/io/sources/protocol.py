@@ -78,7 +78,8 @@ class SparseSource(ABC):
         """The entries of `row_blocks`, in whatever order is quickest."""
         top = 0
         for block in self.row_blocks(entries):
-            rows = np.arange(top, top := top + block.shape[0], dtype=np.int32)
+            rows = np.arange(top, top + block.shape[0], dtype=np.int32)
+            top += len(rows)
             yield rows.repeat(np.diff(block.indptr)), block.indices, block.data
 
     @abstractmethod
@@ -121,7 +122,9 @@ def transposed(source: DenseSource) -> DenseSource:
 
 class _Transposed(DenseSource):
     def __init__(self, source: DenseSource) -> None:
-        self._source, self.origin, self.dtype = source, source.origin, source.dtype
+        self._source = source
+        self.origin = source.origin
+        self.dtype = source.dtype
         self.shape, self.chunks = ((a, c, b) for a, b, c in (source.shape, source.chunks))
 
     def read(self, layers: slice, rows: slice, columns: slice) -> NDArray[Any]:
@@ -133,9 +136,12 @@ class _Transposed(DenseSource):
 
 class _Layer(DenseSource):
     def __init__(self, stack: DenseSource, number: int) -> None:
-        self._stack, self._layers = stack, slice(number, number + 1)
-        self.origin, self.dtype = f"{stack.origin} (layer {number})", stack.dtype
-        self.shape, self.chunks = (1, *stack.shape[1:]), (1, *stack.chunks[1:])
+        self._stack = stack
+        self._layers = slice(number, number + 1)
+        self.origin = f"{stack.origin} (layer {number})"
+        self.dtype = stack.dtype
+        self.shape = (1, *stack.shape[1:])
+        self.chunks = (1, *stack.chunks[1:])
 
     def read(self, layers: slice, rows: slice, columns: slice) -> NDArray[Any]:
         return self._stack.read(self._layers, rows, columns)

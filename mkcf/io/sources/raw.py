@@ -24,7 +24,10 @@ class Unpacked(ScratchFile):
 
     def __init__(self, pieces: Iterator[bytes], size: int) -> None:
         super().__init__()
-        self.size, self._pieces, self._done, self._lock = size, pieces, 0, threading.Lock()
+        self.size = size
+        self._pieces = pieces
+        self._done = 0
+        self._lock = threading.Lock()
 
     def read_into(self, out: NDArray[Any], offset: int) -> None:
         self._unpack_to(offset + out.nbytes)
@@ -53,7 +56,8 @@ def inflate(packed: Iterable[bytes | memoryview]) -> Iterator[bytes]:
                 if rest[:1] != _GZIP_START:
                     break  # padding
                 stream = zlib.decompressobj(_EITHER_HEADER)
-            if piece := stream.decompress(rest, PIECE):
+            piece = stream.decompress(rest, PIECE)
+            if piece:
                 yield piece
             elif not stream.eof:
                 break
@@ -65,7 +69,8 @@ def inflate(packed: Iterable[bytes | memoryview]) -> Iterator[bytes]:
 def inflate_into(packed: Iterable[bytes | memoryview], out: NDArray[np.uint8]) -> None:
     done = 0
     for piece in inflate(packed):
-        if (done := done + len(piece)) > out.size:
+        done = done + len(piece)
+        if done > out.size:
             break
         out[done - len(piece) : done] = np.frombuffer(piece, np.uint8)
     require_size(done, out)
@@ -85,7 +90,8 @@ class RawArray(Array):
         super().__init__(origin, shape, dtype, line_chunks(shape))
         if offset + self.size * dtype.itemsize > file.size:
             raise damaged(origin, f"it ends before its {self.size:,} values do")
-        self._file, self._offset = file, offset
+        self._file = file
+        self._offset = offset
 
     def read(self, index: Index) -> NDArray[Any]:
         out = np.empty(extent(index), self.dtype)

@@ -71,7 +71,8 @@ def _sparse_cost(source: SparseSource, entries: int) -> int:
 
 def _sparse(source: SparseSource, memory: int) -> Iterator[csr_array]:
     """The source's own cuts depend on repeated entries and stored zeros, so these are made anew."""
-    rest, entries = None, SPARSE_ENTRIES // 4
+    rest = None
+    entries = SPARSE_ENTRIES // 4
     while entries < _TILE_ENTRIES and _sparse_cost(source, 2 * entries) <= memory:
         entries *= 2  # sorting through a file then takes a quarter of the writes
     for block in source.row_blocks(entries):
@@ -104,7 +105,8 @@ def _cost(source: DenseSource, tile: int) -> int:
 def _dense(source: DenseSource, memory: int) -> Iterator[NDArray[Any]]:
     _, rows, columns = source.shape
     bands = _Bands(source, memory)
-    for top in range(0, rows, step := _block_rows(source)):
+    step = _block_rows(source)
+    for top in range(0, rows, step):
         block = np.empty((min(step, rows - top), columns), native(source.dtype))
         with reading(source.origin):
             bands.fill(block, top)
@@ -117,7 +119,9 @@ class _Bands:
     def __init__(self, source: DenseSource, memory: int) -> None:
         _, rows, columns = source.shape
         _, self._height, self._width = source.chunks
-        self._source, self._top, self._bottom = source, 0, 0
+        self._source = source
+        self._top = 0
+        self._bottom = 0
 
         def fits(height: int, width: int) -> bool:
             return _cost(source, min(height, rows) * min(width, columns)) <= memory
@@ -139,11 +143,13 @@ class _Bands:
                 self._advance()
             count = min(len(out), self._bottom - top)
             self._copy(out[:count], top - self._top)
-            out, top = out[count:], top + count
+            out = out[count:]
+            top = top + count
 
     def _strips(self) -> Iterator[tuple[slice, int]]:
         """The columns of each tile of the band, and its offset in the file."""
-        columns, itemsize = self._source.shape[2], self._source.dtype.itemsize
+        columns = self._source.shape[2]
+        itemsize = self._source.dtype.itemsize
         for left in range(0, columns, self._width):
             yield slice(left, min(left + self._width, columns)), left * self._height * itemsize
 

@@ -79,8 +79,11 @@ class _DenseSelection(DenseSource):
     """Reads one chunk at a time, and only the chunks that hold a chosen entry."""
 
     def __init__(self, source: DenseSource, rows: Positions, columns: Positions) -> None:
-        self._source, self._rows, self._columns = source, rows, columns
-        self.origin, self.dtype = _origin(source), source.dtype
+        self._source = source
+        self._rows = rows
+        self._columns = columns
+        self.origin = _origin(source)
+        self.dtype = source.dtype
         self.allows_nan = source.allows_nan
         self.shape = source.layers, len(rows), len(columns)
         depth, height, width = source.chunks
@@ -122,7 +125,8 @@ def _runs(positions: Positions, side: int) -> Iterator[tuple[slice, slice, Posit
     edges = np.flatnonzero(np.diff(positions // side, prepend=-1, append=-1))
     for first, last in pairwise(edges.tolist()):
         run = positions[first:last]
-        low, high = int(run.min()), int(run.max()) + 1
+        low = int(run.min())
+        high = int(run.max()) + 1
         kept = slice(None) if _takes_all(run, high - low) else run - low
         yield slice(first, last), slice(low, high), kept
 
@@ -131,8 +135,12 @@ class _DenseCopy(DenseSource):
     """Row i of the source becomes row `places[i]`, and its columns are taken in `order`."""
 
     def __init__(self, source: DenseSource, places: Positions, order: Positions) -> None:
-        self._source, self._places, self._order = source, places, order
-        self.origin, self.shape, self.dtype = source.origin, source.shape, source.dtype
+        self._source = source
+        self._places = places
+        self._order = order
+        self.origin = source.origin
+        self.shape = source.shape
+        self.dtype = source.dtype
         self.allows_nan = source.allows_nan
         self.chunks = 1, 1, source.shape[2]
         self._copy: Dense | None = None
@@ -147,7 +155,8 @@ class _DenseCopy(DenseSource):
         return entries * self.dtype.itemsize + reading_memory(self._source)
 
     def _write_copy(self) -> Dense:
-        file, (layers, height, width) = ScratchFile(), self.shape
+        file = ScratchFile()
+        (layers, height, width) = self.shape
         copy = file.zeros((layers * height, width), self.dtype)
         for layer in range(layers):
             blocks = unchecked_blocks(layer_of(self._source, layer), reading_memory(self._source))
@@ -161,9 +170,11 @@ class _SparseSelection(SparseSource):
     """The rows must rise. `stored` is only an upper bound, as counting would take a pass."""
 
     def __init__(self, source: SparseSource, rows: Positions, columns: Positions) -> None:
-        self._source, self._rows = source, rows
+        self._source = source
+        self._rows = rows
         self._columns = None if _takes_all(columns, source.shape[1]) else columns
-        self.origin, self.dtype = _origin(source), source.dtype
+        self.origin = _origin(source)
+        self.dtype = source.dtype
         self.allows_nan = source.allows_nan
         self.shape = len(rows), len(columns)
         self.stored = min(source.stored, len(rows) * len(columns))
@@ -172,7 +183,8 @@ class _SparseSelection(SparseSource):
         top = 0
         for block in self._source.row_blocks(entries):
             first, last = np.searchsorted(self._rows, [top, top + block.shape[0]])
-            rows, top = self._rows[first:last] - top, top + block.shape[0]
+            rows = self._rows[first:last] - top
+            top = top + block.shape[0]
             if len(rows):
                 if len(rows) < block.shape[0]:
                     block = block[rows]
@@ -193,8 +205,11 @@ class _SparseCopy(SparseSource):
     """Row i of the source becomes row `places[i]`."""
 
     def __init__(self, source: SparseSource, places: Positions) -> None:
-        self._source, self._order = source, np.argsort(places)
-        self.origin, self.shape, self.dtype = source.origin, source.shape, source.dtype
+        self._source = source
+        self._order = np.argsort(places)
+        self.origin = source.origin
+        self.shape = source.shape
+        self.dtype = source.dtype
         self.allows_nan = source.allows_nan
         self.stored = source.stored
         self._entry = np.dtype([("column", np.int32), ("value", source.dtype)])
@@ -241,7 +256,9 @@ def _common_dtype(sources: Sequence[Source]) -> np.dtype[Any]:
 
 class DenseStack(DenseSource):
     def __init__(self, sources: Sequence[DenseSource], origin: str) -> None:
-        self.sources, self.origin, self.dtype = sources, origin, _common_dtype(sources)
+        self.sources = sources
+        self.origin = origin
+        self.dtype = _common_dtype(sources)
         self._edges = [0, *accumulate(source.shape[1] for source in sources)]
         self.shape = 1, self._edges[-1], sources[0].shape[2]
         self.chunks = max((source.chunks for source in sources), key=math.prod)
@@ -250,7 +267,8 @@ class DenseStack(DenseSource):
         (first, last, _), (left, right, _) = map(slice.indices, (rows, columns), self.shape[1:])
         tile = np.empty((1, last - first, right - left), self.dtype)
         for source, (top, bottom) in zip(self.sources, pairwise(self._edges), strict=True):
-            start, stop = max(first, top), min(last, bottom)
+            start = max(first, top)
+            stop = min(last, bottom)
             if start < stop:
                 band = tile[0, start - first : stop - first]
                 band[:] = source.read(layers, slice(start - top, stop - top), columns)[0]
@@ -264,7 +282,9 @@ class DenseStack(DenseSource):
 
 class SparseStack(SparseSource):
     def __init__(self, sources: Sequence[Source], origin: str) -> None:
-        self.sources, self.origin, self.dtype = sources, origin, _common_dtype(sources)
+        self.sources = sources
+        self.origin = origin
+        self.dtype = _common_dtype(sources)
         self.shape = sum(source.shape[-2] for source in sources), sources[0].shape[-1]
         self.stored = sum(source.stored for source in sources)
 

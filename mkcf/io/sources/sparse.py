@@ -44,7 +44,9 @@ class Sparse(SparseSource):
         for length, free in zip(sorted((rows, columns)), limits.SPARSE_SHAPE, strict=True):
             limit = min(free + limits.SPARSE_SPREAD * stored, limits.AXIS)
             limits.check(origin, f"rows or columns for {stored:,} values", length, limit)
-        self.origin, self.shape, self.stored = origin, (rows, columns), stored
+        self.origin = origin
+        self.shape = (rows, columns)
+        self.stored = stored
         self.dtype = native(dtype)
 
     @abstractmethod
@@ -100,7 +102,8 @@ class Sparse(SparseSource):
         if not block.has_canonical_format:
             block.data = block.data.astype(np.float64 if self.dtype.kind == "f" else np.int64)
             block.sum_duplicates()
-            sums, block.data = block.data, block.data.astype(self.dtype)
+            sums = block.data
+            block.data = block.data.astype(self.dtype)
             if self.dtype.kind != "f" and (sums != block.data.astype(np.int64)).any():
                 raise damaged(self.origin, f"repeated entries add up to more than {self.dtype}")
         block.eliminate_zeros()
@@ -118,7 +121,8 @@ class Compressed(Sparse):
         self, origin: str, shape: Any, data: Array, indices: Array, indptr: Array, by_rows: bool
     ) -> None:
         super().__init__(origin, shape, data.dtype, data.size)
-        self.parts, self._by_rows = (data, indices, indptr), by_rows
+        self.parts = (data, indices, indptr)
+        self._by_rows = by_rows
         _check_parts(origin, data, indices, indptr)
         if data.size != indices.size:
             raise damaged(origin, f"it has {data.size} values but {indices.size} indices")
@@ -195,20 +199,23 @@ class _Reader:
     """Hands out a vector in runs of any length, reading each chunk once."""
 
     def __init__(self, array: Array, entries: int) -> None:
-        self._pieces, self._rest = array.pieces(entries // 4), np.empty(0, array.dtype)
+        self._pieces = array.pieces(entries // 4)
+        self._rest = np.empty(0, array.dtype)
 
     @staticmethod
     def cost(array: Array, entries: int) -> int:
         return array.read_cost(array.step(entries // 4))
 
     def take(self, count: int) -> NDArray[Any]:
-        out, done = np.empty(count, native(self._rest.dtype)), 0
+        out = np.empty(count, native(self._rest.dtype))
+        done = 0
         while done < count:
             if not len(self._rest):
                 self._rest = self._rest.copy()  # lets go of the last piece before the next is read
                 self._rest = next(self._pieces)
             step = min(count - done, len(self._rest))
-            out[done : done + step], self._rest = self._rest[:step], self._rest[step:]
+            out[done : done + step] = self._rest[:step]
+            self._rest = self._rest[step:]
             done += step
         return out
 

@@ -79,7 +79,9 @@ class Array(ABC):
 
     def __init__(self, origin: str, shape: Shape, dtype: np.dtype[Any], chunks: Shape) -> None:
         limits.check_array(origin, shape, chunks, dtype.itemsize)
-        self.origin, self.shape, self.dtype = origin, shape, dtype
+        self.origin = origin
+        self.shape = shape
+        self.dtype = dtype
         self.chunks = tuple(max(1, min(pair)) for pair in zip(chunks, shape, strict=True))
         self.chunk_bytes = math.prod(chunks) * dtype.itemsize  # a chunk may overhang the array
 
@@ -162,7 +164,8 @@ class Group(ABC):
 
     def array(self, name: str) -> Array:
         """A member that the format requires."""
-        if not isinstance(found := self.get(name), Array):
+        found = self.get(name)
+        if not isinstance(found, Array):
             raise damaged(self.origin, f"it has no array {name}")
         return found
 
@@ -221,7 +224,8 @@ class Members(Group):
     """A group given as a function that opens each member."""
 
     def __init__(self, origin: str, openers: Mapping[str, Callable[[], Node]]) -> None:
-        self.origin, self._openers = origin, openers
+        self.origin = origin
+        self._openers = openers
         self._groups: dict[str, Group] = {}  # kept, as opening one may mean unpacking it
 
     def names(self) -> Iterable[str]:
@@ -230,7 +234,8 @@ class Members(Group):
     def get(self, name: str) -> Node | None:
         if name not in self._openers:
             return None
-        if isinstance(found := self._groups.get(name) or self._openers[name](), Group):
+        found = self._groups.get(name) or self._openers[name]()
+        if isinstance(found, Group):
             self._groups[name] = found
         return found
 
@@ -268,7 +273,8 @@ class Transposed(Array):
 
     def __init__(self, array: Array) -> None:
         super().__init__(array.origin, array.shape[::-1], array.dtype, array.chunks[::-1])
-        self._array, self.attrs = array, array.attrs
+        self._array = array
+        self.attrs = array.attrs
 
     def read(self, index: Index) -> NDArray[Any]:
         return self._array.read(index[::-1]).T
@@ -281,7 +287,8 @@ class Transposed(Array):
         return self._array.dimensions[::-1]
 
     def survey(self) -> ChunkSurvey | None:
-        if not (own := self._array.survey()):
+        own = self._array.survey()
+        if not own:
             return None
         return replace(
             own, cell=own.cell[::-1], present=own.present.T, name=lambda at: own.name(at[::-1])
@@ -318,7 +325,8 @@ def by_chunk(index: Index, chunks: Shape) -> Iterator[Overlap]:
     for part, side in zip(index, chunks, strict=True):
         shares = []
         for at in range(part.start // side, -(-part.stop // side)):
-            start, stop = max(part.start, at * side), min(part.stop, (at + 1) * side)
+            start = max(part.start, at * side)
+            stop = min(part.stop, (at + 1) * side)
             there = slice(start - at * side, stop - at * side)
             shares.append((at, there, slice(start - part.start, stop - part.start)))
         axes.append(shares)

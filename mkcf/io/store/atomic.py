@@ -52,7 +52,8 @@ def locked(
 @contextmanager
 def locked_folder(folder: Path) -> Iterator[bool]:
     """As `locked`, for a folder that one process has at a time. It is removed if left empty."""
-    with locked(lock := folder / "lock") as held:
+    lock = folder / "lock"
+    with locked(lock) as held:
         try:
             yield held
         finally:
@@ -119,7 +120,8 @@ def staging(target: Path) -> Iterator[Path]:
             for leftover in folder.glob("draft-*"):
                 _remove(leftover)
         try:
-            yield (draft := folder / f"draft-{uuid.uuid4().hex}")
+            draft = folder / f"draft-{uuid.uuid4().hex}"
+            yield draft
         finally:
             _remove(draft)
 
@@ -160,7 +162,8 @@ class OutputFolder:
         if self.path.is_dir():
             foreign = {*self.names, *MARKERS} - {*self.earlier(self.path)}
             places = [self.path / name for name in sorted(foreign)]
-        if taken := next(filter(Path.exists, places), None):
+        taken = next(filter(Path.exists, places), None)
+        if taken:
             raise InputError(
                 f"{taken} exists and does not belong to an {self.kind}, so mkcf will not replace "
                 "it. Remove it, or choose another place with -o."
@@ -196,7 +199,8 @@ class OutputFolder:
 
     def _settle(self) -> None:
         """Complete a replacement that got as far as `new`, and undo any other."""
-        old, new = self.path / SWAP / "old", self.path / SWAP / "new"
+        old = self.path / SWAP / "old"
+        new = self.path / SWAP / "new"
         if new.exists():
             self._move_in(new)
             if old.exists():

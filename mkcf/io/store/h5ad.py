@@ -86,7 +86,8 @@ def read_names(path: Path) -> Iterator[tuple[Array, Array | None]]:
                 raise InputError(f"{path} keeps its {name} in another file. {resave}")
             if name in file and not isinstance(file[name], h5py.Group):
                 raise InputError(f"{path} has the layout of anndata 0.6 or older. {resave}")
-        if (samples := anndata.index(root.get("obs"))) is None:
+        samples = anndata.index(root.get("obs"))
+        if samples is None:
             raise damaged(str(path), "obs has no index")
         yield samples, anndata.index(root.get("var"))
 

@@ -34,7 +34,8 @@ NO_LABEL = -1  # both the label of a sample in no cluster, and the code of a mis
 def export_result(
     fitted: Fitted, output: Path, into: Path | None, key: str, runtime: Runtime
 ) -> None:
-    reporter, watch = runtime.reporter, Watch(into)
+    reporter = runtime.reporter
+    watch = Watch(into)
     with atomic.writing(output), ScratchFile(scratch_folder(output)) as scratch:
         require_apart(output, [into])
         atomic.require_vacant(output, h5ad.is_exported, "AnnData file that mkcf exported")
@@ -62,7 +63,8 @@ def _plan(
     fitted: Fitted, into: Path | None, scratch: ScratchFile, runtime: Runtime
 ) -> tuple[Placement, bool]:
     """Check the budget, place the samples, and say whether the file's features are the basis's."""
-    store, view = fitted.store, _basis_view(fitted)
+    store = fitted.store
+    view = _basis_view(fitted)
 
     def require_memory(rows: int) -> None:
         names = store.id_block_memory() + (0 if view is None else store.names_memory(view))
@@ -76,7 +78,8 @@ def _plan(
         return Placement.in_order(store.samples), True
     with h5ad.read_names(into) as (samples, features):
         require_memory(samples.size)
-        ids, basis = Texts(h5ad.texts(samples, ids_at_once(store))), _basis_names(fitted)
+        ids = Texts(h5ad.texts(samples, ids_at_once(store)))
+        basis = _basis_names(fitted)
         same = bool(basis) and features is not None and Texts(h5ad.texts(features)) == basis
     if basis and not same:
         runtime.reporter.note(f"{into} has other features than the basis, which is left out")
@@ -122,7 +125,8 @@ def _paths(key: str) -> list[str]:
 def _clusterings(file: h5py.File) -> dict[str, str]:
     """The keys of earlier exports, each with its run.json."""
     keys = (key for key in file.get("uns", ()) if f"obs/{key}_confidence" in file)
-    return {key: run for key in keys if (run := h5ad.text_at(file, f"uns/{key}/run"))}
+    runs = {key: h5ad.text_at(file, f"uns/{key}/run") for key in keys}
+    return {key: run for key, run in runs.items() if run}
 
 
 def _basis_view(fitted: Fitted) -> int | None:
@@ -134,13 +138,15 @@ def _basis_view(fitted: Fitted) -> int | None:
 
 def _basis_names(fitted: Fitted) -> list[str]:
     store = fitted.store
-    if (view := _basis_view(fitted)) is None:
+    view = _basis_view(fitted)
+    if view is None:
         return []
     return store.feature_names(view) or list(map(str, range(store.views[view].features)))
 
 
 def _put_names(file: h5py.File, fitted: Fitted) -> None:
-    store, features = fitted.store, _basis_names(fitted)
+    store = fitted.store
+    features = _basis_names(fitted)
     h5ad.put_frame(file, "obs", store.samples, store.id_blocks(), ids_at_once(store))
     h5ad.put_frame(file, "var", len(features), [(slice(0, len(features)), features)])
 
@@ -201,7 +207,8 @@ def _staged(fitted: Fitted, name: str, scratch: ScratchFile) -> ScratchRows:
 
 
 def _put_basis(file: h5py.File, key: str, fitted: Fitted, same_features: bool) -> None:
-    varm, view = h5ad.mapping(file, "varm"), _basis_view(fitted)
+    varm = h5ad.mapping(file, "varm")
+    view = _basis_view(fitted)
     for factor, name in (("U", key), ("U_negative", f"{key}_negative")):
         varm.pop(name, None)
         if same_features and view is not None and factor in fitted:
@@ -217,8 +224,10 @@ def _put_graph(
     It becomes that in place of the graph that it replaces, or if the file has none and it covers
     every sample.
     """
-    obsp, uns = h5ad.mapping(file, "obsp"), file["uns"]
-    if existing := [name for name in GRAPHS if name in obsp]:
+    obsp = h5ad.mapping(file, "obsp")
+    uns = file["uns"]
+    existing = [name for name in GRAPHS if name in obsp]
+    if existing:
         is_default = all(obsp[name] == obsp.get(f"{key}_{name}") for name in existing)
     else:
         is_default = "neighbors" not in uns and len(placement.labelled) == placement.file_size

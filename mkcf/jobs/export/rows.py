@@ -90,7 +90,8 @@ def place_by_id(name: str, store: Store, into: Path, ids: Texts, reporter: Repor
             f"{into} has {len(ids):,} samples with names of their own. {REMEDY}"
         )
     samples = locate(ids, ours)
-    if (samples == NOWHERE).all() and (origin := _stacked_name(store, into)):
+    origin = _stacked_name(store, into)
+    if (samples == NOWHERE).all() and origin:
         samples = locate(Texts(f"{origin}_{one}" for one in ids), ours)
     placement = Placement(samples.astype(np.int32), store.samples)
     del samples
@@ -100,9 +101,11 @@ def place_by_id(name: str, store: Store, into: Path, ids: Texts, reporter: Repor
             f"{next(iter(ids), '')!r:.60}, and the result's is {ours[0]!r:.60}. {REMEDY}"
         )
     _require_unique(placement, name, into, ours)
-    if unlabelled := placement.file_size - len(placement.labelled):
+    unlabelled = placement.file_size - len(placement.labelled)
+    if unlabelled:
         reporter.note(f"{unlabelled:,} samples of {into} are not in {name}, and get no label")
-    if left_out := store.samples - len(placement.labelled):
+    left_out = store.samples - len(placement.labelled)
+    if left_out:
         say = reporter.note if store.origins() else reporter.warn
         say(f"{left_out:,} samples of {name} are not in {into}, and are left out")
     return placement
@@ -115,8 +118,10 @@ def ids_at_once(store: Store) -> int:
 
 def _stacked_name(store: Store, into: Path) -> str | None:
     """The name that --stack put in front of this file's ids, if it was one of the inputs."""
-    names = origins.names if (origins := store.origins()) else ()
-    if (own := stem(str(into))) in names:
+    origins = store.origins()
+    names = origins.names if origins else ()
+    own = stem(str(into))
+    if own in names:
         return own
     folders = [name for name in names if name in into.parts]  # where the files share one name
     return folders[0] if len(folders) == 1 else None

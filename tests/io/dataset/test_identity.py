@@ -74,6 +74,12 @@ def test_ids_cover_a_stack():
     assert "the stack has 50" in refusal(POINTS[:20], POINTS[30:], stack=True, ids=ids)
 
 
+def test_row_numbers_in_a_stack_are_no_bare_numbers():
+    np.save("plain.npy", POINTS[:2])
+    annotated(POINTS[:2], obs=pd.DataFrame(index=["u", "v"]))
+    assert assembled("plain.npy", "a.h5ad", stack=True).ids == ["plain_0", "plain_1", "u", "v"]
+
+
 def test_our_own_escapes_are_read_back():
     pytest.importorskip("pyarrow")
     odd = ["-ctrl", "a\\b", "=x", "tab\t", " end,"]
