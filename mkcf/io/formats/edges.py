@@ -75,11 +75,13 @@ class Numbering:
         while len(self._keys) < 2 * (len(self.names) + len(names)):
             self._grow()
         slots = self._claim(_hashes(names))
-        new = np.flatnonzero(self._numbers[slots] == ABSENT)
+        numbers = self._numbers[slots]
+        new = np.flatnonzero(numbers == ABSENT)
         firsts = np.sort(new[np.unique(slots[new], return_index=True)[1]])
         self._numbers[slots[firsts]] = len(self.names) + np.arange(len(firsts))
         self.names.extend(as_text(name).strip() for name in names[firsts].tolist())
-        return self._numbers[slots]
+        numbers[new] = self._numbers[slots[new]]
+        return numbers
 
     def _claim(self, keys: NDArray[np.int64]) -> Positions:
         """Each key's slot: the first from its own on that holds it, or was free."""
@@ -185,10 +187,10 @@ def _edges_of(table: Table, rows: Rows, numbering: Numbering, skips_missing: boo
             'Add --missing skip if it means "not a neighbour".'
         )
     ends = rows.texts[:2]
-    names = np.stack(
-        [end if isinstance(end, np.ndarray) else np.array(end, object) for end in ends], 1
-    )
-    for at in np.flatnonzero(names == (b"" if names.dtype.kind == "S" else "")).tolist():
+    is_packed = isinstance(ends[0], np.ndarray)
+    names = np.stack(ends, axis=1) if is_packed else np.array(ends, object).T.copy()
+    is_empty = names.view(np.uint8)[:, :: names.itemsize] == 0 if is_packed else names == ""
+    for at in np.flatnonzero(is_empty).tolist():
         place = table.place(rows.places[at // 2])
         raise InputError(f"{table.origin}: {place} lacks an id. Mend or remove it.")
     for side, families in enumerate(rows.texts[2:]):

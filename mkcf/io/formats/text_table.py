@@ -286,7 +286,9 @@ class TextTable(Table):
         """None unless each line is one full row, whose numbers are finite and have no comma."""
         delimiter = self._head.delimiter
         cells = len(block.split()) if delimiter == " " else block.count(delimiter) + len(lines)
-        has_odd_quotes = lines[-1].count('"') % 2 or (delimiter != " " and ' "' in block)
+        has_odd_quotes = lines[-1].count('"') % 2 or (
+            delimiter != " " and '"' in block and ' "' in block
+        )
         has_comments = any(c[0] in block and f"\n{c}" in f"\n{block}" for c in self._comments)
         if cells != self.width * len(lines) or has_odd_quotes or has_comments or block.isspace():
             return None

@@ -13,6 +13,7 @@ import pytest
 import scipy.sparse as sp
 import zarr
 from numpy.testing import assert_array_equal
+from scipy.sparse import csr_array
 
 import mkcf
 from mkcf.io.ids import unescape
@@ -46,7 +47,8 @@ def counts():
 
 @functools.cache
 def expected(kind):
-    return labels(counts() if kind == "features" else counts() @ counts().T)
+    kernel = counts() @ counts().T
+    return labels({"features": counts(), "dense": kernel, "sparse": csr_array(kernel)}[kind])
 
 
 @pytest.mark.parametrize("form", forms.FORMS)
@@ -56,7 +58,14 @@ def test_every_form_of_features_gives_the_same_labels(form):
 
 @pytest.mark.parametrize("form", forms.DENSE | forms.SPARSE)
 def test_every_form_of_a_kernel_gives_the_same_labels(form):
-    assert_array_equal(labels(forms.FORMS[form](counts() @ counts().T)), expected("kernel"))
+    """A sparse kernel keeps the neighbours that tie with the last, and a dense one does not."""
+    kind = "sparse" if form in forms.SPARSE else "dense"
+    assert_array_equal(labels(forms.FORMS[form](counts() @ counts().T)), expected(kind))
+
+
+def test_without_ties_a_sparse_kernel_gives_the_labels_of_a_dense_one():
+    kernel = gaussian_kernel(blobs(90, 12)[0])
+    assert_array_equal(labels(csr_array(kernel)), labels(kernel))
 
 
 @pytest.mark.parametrize("dtype", ["u1", ">i2", "i8", "f2", "f4"])
