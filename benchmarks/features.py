@@ -118,9 +118,7 @@ def write_batches(path, cells):
 
 
 def cost(cells=200_000):
-    table_row(
-        "option", "seconds", "processor seconds", "peak", "ARI", "purity, mixing", header=True
-    )
+    table_row("option", "seconds", "processor seconds", "peak", "purity, mixing", header=True)
     with scratch(int(cells) / 40_000) as folder:
         for size in (2000, int(cells)):  # the first compiles the inner loops
             truth, batch = write_batches(folder / "cells.h5ad", size)
@@ -133,8 +131,8 @@ def cost(cells=200_000):
                 if size > 2000:
                     store = folder / "store"
                     costs = f"{done.seconds:.1f}", f"{used:.1f}", f"{done.peak_mib:.0f} MiB"
-                    quality = f"{ari(store, truth):.2f}", purity_and_mixing(store, truth, batch)
-                    table_row(" ".join(option) or "none", *costs, *quality)
+                    quality = purity_and_mixing(store, truth, batch)
+                    table_row(" ".join(option) or "none", *costs, quality)
 
 
 if __name__ == "__main__":

@@ -78,11 +78,17 @@ class Survey:
         nonzero = self.magnitudes[self.magnitudes > 0]
         return float(np.median(nonzero)) if len(nonzero) else self.largest_magnitude or 1.0
 
+    @property
+    def is_usual(self) -> Mask:
+        """Which rows of the sample are not extreme."""
+        return self.magnitudes <= EXTREME * self.usual_magnitude
+
     def few_rows(self) -> Floats:
         """Random rows of the sample, few enough to hold dense."""
         count = max(1, min(SPARSE_ENTRIES // self.sample.shape[1], FEW_ROWS))
-        usual = np.flatnonzero(self.magnitudes <= EXTREME * self.usual_magnitude)
-        chosen = np.sort(np.random.default_rng(0).permutation(usual)[:count])
+        chosen = np.sort(
+            np.random.default_rng(0).permutation(np.flatnonzero(self.is_usual))[:count]
+        )
         return as_dense(self.sample.take(chosen.astype(np.int32))).astype(np.float64, copy=False)
 
 
@@ -312,19 +318,19 @@ def _placed(
             return reduced
     if embedding.sparse and not has_batches(view):
         return embedding
-    # A correction would fill the zeros in, so sparse rows with batches are narrowed or made dense.
-    if embedding.sparse and embedding.unit_rows and embedding.features >= WIDE:
-        embedding = replace(embedding, columns=_varying_columns(survey.statistics), spherical=True)
+    # The published kernels include dot products, so their correction is about the true origin.
+    keeps_origin = preset.published_kernels and not embedding.unit_rows and has_batches(view)
+    if has_batches(view) and embedding.features >= WIDE:
+        # A correction would fill zeros in, and in many dimensions its own noise would part batches.
+        columns = _varying_columns(survey.statistics)
+        spherical = embedding.sparse and embedding.unit_rows
+        embedding = replace(embedding, columns=columns, spherical=spherical)
         rows, center = _scaled_sample(embedding, survey, workshop)
-        return _with_axes(embedding, rows, center, COMPONENTS, workshop)
-    if embedding.sparse and embedding.features > PCA_COLUMNS:
-        raise InputError(
-            f"{view.source.origin} is too wide and sparse for --batch under the Euclidean metric. "
-            "Add --metric cosine, or leave --batch out."
-        )
+        embedding = _with_axes(embedding, rows, center, COMPONENTS, workshop)
+        return replace(embedding, center=center * (0 if keeps_origin else embedding.unit))
     embedding = replace(embedding, sparse=False)
-    if preset.published_kernels and has_batches(view):
-        return embedding  # its search by dot products needs a correction about the true origin
+    if keeps_origin:
+        return embedding
     # Any point among the data takes an offset away, and one of their own values rounds nothing.
     head = embedding.scale(survey.few_rows()[:15])[0]
     return replace(embedding, center=np.sort(head, axis=0)[len(head) // 2])
@@ -379,16 +385,19 @@ def _varying_columns(statistics: Statistics) -> Indices | None:
 def _scaled_sample(
     embedding: Embedding, survey: Survey, workshop: Workshop
 ) -> tuple[ScratchRows, Floats]:
-    """The survey's sample as the axes will see it, and its mean."""
+    """The survey's sample as the axes will see it, in the embedding's `unit`, and its mean."""
     sample = survey.sample
+    is_usual = survey.is_usual | embedding.unit_rows
     features = embedding.features if embedding.columns is None else len(embedding.columns)
     sparse = survey.statistics.density <= SPARSE_PCA_DENSITY
     entries = sample.entries if sparse else None
-    rows = ScratchRows(workshop.scratch, (len(sample), features), np.float32, entries)
+    rows = ScratchRows(workshop.scratch, (int(is_usual.sum()), features), np.float32, entries)
 
     def scale(span: slice) -> Block:
         block = csr_array(sample[span]) if sparse else sample[span]
+        block = block if is_usual[span].all() else block[np.flatnonzero(is_usual[span])]
         scaled = embedding.select(embedding.scale(block)[0])
+        scaled *= 1 / embedding.unit
         return scaled if sparse else as_dense(scaled)
 
     dense_spans = spans(len(sample), max(1, SPARSE_ENTRIES // embedding.features))
@@ -451,11 +460,11 @@ def block_memory(source: Source) -> int:
     return entries * (10 + source.dtype.itemsize) + fitted_columns
 
 
-def held_memory(view: Input) -> int:
+def held_memory(view: Input, dimensions: int = WIDE) -> int:
     """Bytes of the correction and of the donors, which a view's embedding holds while in use."""
     held = donors_memory(view.source) if may_have_gaps(view) else 0
     if view.batches:
-        held += batches.correction_memory(len(view.batches.names), most_dimensions(view.source))
+        held += batches.correction_memory(len(view.batches.names), dimensions)
     return held
 
 
@@ -464,12 +473,6 @@ def donors_memory(source: Source) -> int:
     samples, features = source.shape[-2:]
     entries = max(features, min(min(samples, DONOR_ROWS) * features, DONOR_ENTRIES))
     return 32 * entries + 40 * features + block_memory(source)
-
-
-def most_dimensions(source: Source) -> int:
-    """Of dense points. A view that is sure to be searched sparse is narrowed for its batches."""
-    is_sparse = source.is_sparse and source.stored <= SPARSE_DENSITY * math.prod(source.shape)
-    return 1 + (min(source.shape[-1], PCA_COLUMNS) if is_sparse else source.shape[-1])
 
 
 def fitting_memory(view: Input) -> int:
@@ -483,5 +486,5 @@ def fitting_memory(view: Input) -> int:
     ]
     if view.batches:
         count = len(view.batches.names)
-        steps.append(8 * samples + batches.fitting_memory(samples, count, most_dimensions(source)))
+        steps.append(8 * samples + batches.fitting_memory(samples, count, min(features + 1, WIDE)))
     return COLUMN_BYTES * features + held_memory(view) + block_memory(source) + max(steps)

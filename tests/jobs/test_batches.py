@@ -8,7 +8,6 @@ from scipy.sparse import random_array
 
 import mkcf
 from benchmarks.datasets import load
-from mkcf.errors import InputError
 from tests.helpers import DATA, blobs, needs_data
 from tests.jobs.search.common import Heard, build, counts, purity
 
@@ -101,10 +100,22 @@ def test_words_are_narrowed_so_that_they_can_be_corrected():
     assert purity(built.indices, truth) > 0.95 and purity(built.indices, batch) < 0.7
 
 
-def test_what_cannot_be_corrected_is_named():
+@pytest.mark.parametrize("preset", ["default", "paper"])
+def test_a_wide_view_is_corrected_on_components_whatever_its_scale(preset):
+    X, truth, batch = batches_of([[0, 1, 2]] * 2, 3, 0.5, features=400)
+    if preset == "default":  # the polynomial kernels would overflow
+        X *= 1e25
+        X[0] = 1e60
+    built = build(X, batch=saved(batch), preset=preset, **RAW)
+    assert "on 50 principal components" in built.notes
+    assert purity(built.indices, truth) > 0.99 and mixing(built.indices, truth, batch) > 0.8
+    result = mkcf.cluster("kernels.zarr", 3)
+    found = mkcf.predict(result, X[1:], batch=saved(batch[1:]))
+    assert np.mean(found.labels == result.labels[1:]) > 0.95
+
+
+def test_small_batches_and_a_single_one_get_warnings():
     X = random_array((60, 9000), density=0.01, rng=0, format="csr")
-    with pytest.raises(InputError, match="Add --metric cosine"):
-        build(X, batch=saved(np.arange(60) % 2), **RAW)
     built = build(X, batch=saved(np.arange(60) // 55), scale="none", metric="cosine")
     assert "1 of the batches have fewer than 20 samples" in built.warnings
     built = build(X, batch=saved(np.zeros(60, int)))

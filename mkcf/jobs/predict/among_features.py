@@ -38,13 +38,13 @@ def among_features(
     """Exact neighbours, scored as the store's own were. The old points wait on disk."""
     old_view, embedding = views.load_view(store, view), views.load_embedding(store, view)
     new, source = new_view.source, old_view.source
-    context = replace(context, room=context.room - _held_memory(new_view, old_view))
+    context = replace(context, room=context.room - _held_memory(new_view, store, view))
     groups = _batches_to_correct(new_view, embedding, context.reporter)
     if dot:
         embedding = replace(embedding, center=None)
     old = _old_points(store, view, embedding, groups is not None, context)
     residuals = None
-    if embedding.axes is not None:
+    if embedding.axes is not None and not dot:
         blocks = views.pieces(row_blocks(source, reading_memory(source)), embedding, None)
         residuals = np.concatenate([embedding.residuals(block) for block, _ in blocks])
     if views.may_have_gaps(new_view):
@@ -185,16 +185,26 @@ def features_memory(new_view: Input, store: Store, view: int, width: int) -> int
     working = _thread_memory(new, old, width)
     if new_view.batches:
         rows, count = new.shape[-2] + old.shape[-2], 1 + len(new_view.batches.names)
-        fitting = batches.fitting_memory(rows, count, views.most_dimensions(old))
+        fitting = batches.fitting_memory(rows, count, _dimensions(store, view))
         working = max(working, 8 * new.shape[-2] + views.block_memory(new) + fitting)
     searching = _reading_memory(new, old) + working
-    return _held_memory(new_view, old_view) + max(pass_memory(old), searching)
+    return _held_memory(new_view, store, view) + max(pass_memory(old), searching)
 
 
-def _held_memory(new: Input, old: Input) -> int:
+def _held_memory(new: Input, store: Store, view: int) -> int:
     """The store's correction, that of the new batches, and donors from among the old rows."""
+    old, dimensions = views.load_view(store, view), _dimensions(store, view)
+    both = old, replace(old, batches=new.batches)
     donors = views.donors_memory(old.source) if views.may_have_gaps(new) else 0
-    return donors + views.held_memory(old) + views.held_memory(replace(old, batches=new.batches))
+    return donors + sum(views.held_memory(one, dimensions) for one in both)
+
+
+def _dimensions(store: Store, view: int) -> int:
+    """The most that a correction of the view's points can have."""
+    about, kept = store.views[view], store.points(view)
+    if about.settings["sparse_search"]:
+        return 1
+    return kept.shape[-1] if kept else about.features + 1
 
 
 def _reading_memory(new: Source, old: Source) -> int:
