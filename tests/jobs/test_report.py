@@ -139,7 +139,7 @@ def test_the_questions_are_answered_and_names_stay_text(visit, three):
     assert texts(page, "#merges li") == [f"0 is the main one of {SCRIPT} (100%), {LINK} (100%)"]
     assert texts(page, "#worst li")[0] == f"Class {CLASSES[3]}: 25% with 2"
     assert texts(page, "#splits li") == [f"Class {CLASSES[2]}: 67% in 1 33% in 2"]
-    firsts = page.locator("#clusters .markers .name:first-child").all_text_contents()
+    firsts = page.locator("#clusters .markers .piece:first-child .name").all_text_contents()
     assert firsts == FEATURES[:3]
     assert page.locator("img, [onclick], a[href^=http]").count() == 0
 
@@ -376,6 +376,15 @@ def test_samples_without_links_get_a_page(linked):
     assert "hold a single sample" in words(mkcf.report("fit", truth="truth.csv"), "summary")
 
 
+@pytest.mark.parametrize("threshold", [1e-6, 6, 1e6])
+def test_any_threshold_gets_a_page(threshold):
+    """All samples are single, one is, or none is."""
+    points = np.vstack([blobs(8, 3, 2)[0], [90, 90, 90]])
+    store = mkcf.build_kernels(points, scale="none", metric="euclidean")
+    clusters = mkcf.cluster(store, output="fit", threshold=threshold).run["clusters"]
+    assert mkcf.report("fit").read_text("utf-8").count('class="box"') == clusters
+
+
 def test_samples_in_no_cluster_are_counted(visit):
     points, truth = blobs(200)
     np.save("truth.npy", [*truth, *[9] * 5])
@@ -439,6 +448,16 @@ def test_the_page_works_without_scripts(visit, three):
     assert page.locator("#search").is_hidden()
     page.get_by_label("Cluster", exact=True).press("ArrowRight")
     assert texts(page, ".key:visible li")[0] == "under 0.25"
+
+
+def test_a_result_that_leaves_out_whole_clusters_gets_a_page():
+    points, truth = blobs(40, 8, 1)
+    np.save("truth.npy", truth)
+    store = mkcf.build_kernels(points)
+    least = float(np.sort(mkcf.cluster(store, 8).confidence)[-5])
+    left_out = np.count_nonzero(mkcf.cluster(store, 8, "fit", min_confidence=least).labels < 0)
+    summary = words(mkcf.report("fit", truth="truth.npy"), "summary")
+    assert re.search(rf"{left_out} samples \(\d+%\) are in no cluster", summary)
 
 
 def test_doubtful_clusters_are_named():

@@ -156,7 +156,7 @@ class Comparison:
         codes[pairing.rows] = known
         found = level.labels[pairing.rows]
         places = known[found >= 0], found[found >= 0]
-        shape = len(names), max(1, len(level.sizes))
+        shape = len(names), len(level.sizes)
         counts = csr_array((np.ones(len(places[0]), np.int64), places), shape)
         return cls(origin, metrics.scores(found, known), names, np.bincount(known), codes, counts)
 
