@@ -13,7 +13,7 @@ from mkcf.spans import spans
 from mkcf.types import Floats, Indices, Labels, Positions
 
 LEAST_PER_CLUSTER = 20
-MOST_LINKS = 200_000  # of one ranking, from which the landmarks' graph is made
+DRAWN_LINKS = 120_000  # at random from one ranking, for the landmarks' graph
 EDGES = 12  # the strongest of each node, which pull it
 EPOCHS = 200
 REPULSIONS = 5  # for each pull
@@ -21,7 +21,7 @@ REPULSIONS = 5  # for each pull
 
 def map_memory(links: int) -> int:
     """Peak bytes of a `LandmarkGraph` and of `draw_map`, where a ranking has so many links."""
-    return 120 * min(links, MOST_LINKS)
+    return 100 * min(links, 2 * DRAWN_LINKS)
 
 
 def choose_landmarks(labels: Labels, most: int, rng: np.random.Generator) -> Positions:
@@ -52,21 +52,29 @@ def spread(nearest: Labels, none: int, labels: Labels, rows: slice, neighbors: I
 class LandmarkGraph:
     """The links between samples, summed between their landmarks. Its size is bounded."""
 
-    def __init__(self, nearest: Labels, landmarks: int, rng: np.random.Generator) -> None:
-        self._nearest, self._rng = nearest, rng
-        self.edges = csr_array((landmarks, landmarks), dtype=np.float32)
+    def __init__(self, nearest: Labels, landmarks: Positions, rng: np.random.Generator) -> None:
+        self._nearest, self._landmarks, self._rng = nearest, landmarks, rng
+        self.edges = csr_array((len(landmarks), len(landmarks)), dtype=np.float32)
 
     def add(self, links: coo_array) -> None:
-        """Add the links of a block of rows or, if there are too many, a random part of them."""
+        """Add the links of a block of rows, which come by row and then from the nearest.
+
+        If there are too many, a random part stands for them all. Each landmark keeps its own first
+        links, since in many dimensions it may stand for no other sample.
+        """
         starts, ends = self._nearest[links.row], self._nearest[links.col]
-        kept = np.flatnonzero((starts != ends) & (np.maximum(starts, ends) < self.edges.shape[0]))
-        if not len(kept):
+        usable = np.flatnonzero(
+            (starts != ends) & (np.maximum(starts, ends) < len(self._landmarks))
+        )
+        if not len(usable):
             return
-        allowed = MOST_LINKS * (np.ptp(links.row) + 1) / len(self._nearest)
-        chance = min(1, allowed / len(kept))
-        kept = kept[self._rng.random(len(kept)) < chance]
-        weights = (links.data[kept] / chance).astype(np.float32)
-        self.edges += csr_array((weights, (starts[kept], ends[kept])), self.edges.shape)
+        rows, starts, ends = links.row[usable], starts[usable], ends[usable]
+        is_first = (self._landmarks[starts] == rows) & (_ranks(rows) < EDGES)
+        allowed = DRAWN_LINKS * (np.ptp(links.row) + 1) / len(self._nearest)
+        chances = np.where(is_first, 1, min(1, allowed / max(1, np.count_nonzero(~is_first))))
+        kept = self._rng.random(len(usable)) < chances
+        weights = (links.data[usable] / chances).astype(np.float32)
+        self.edges += csr_array((weights[kept], (starts[kept], ends[kept])), self.edges.shape)
 
     def prune(self) -> None:
         """Forget the weakest edges, to make room for another ranking's."""
@@ -100,13 +108,17 @@ def draw_map(edges: csr_array, labels: Labels, rng: np.random.Generator) -> Floa
     return np.asarray(places)
 
 
+def _ranks(rows: Indices) -> Positions:
+    """For sorted row numbers, how many equal ones come before each."""
+    return np.arange(len(rows)) - np.searchsorted(rows, rows)
+
+
 def _strongest(graph: csr_array, most: int) -> coo_array:
     """The `most` strongest edges from each node to others, by node and then from the strongest."""
     edges = graph.tocoo()
     order = np.flatnonzero((edges.row != edges.col) & (edges.data > 0))
     order = order[np.lexsort((-edges.data[order], edges.row[order]))]
-    rows = edges.row[order]
-    kept = order[np.arange(len(rows)) - np.searchsorted(rows, rows) < most]
+    kept = order[_ranks(edges.row[order]) < most]
     return coo_array((edges.data[kept], (edges.row[kept], edges.col[kept])), graph.shape)
 
 

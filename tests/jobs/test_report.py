@@ -12,6 +12,7 @@ from scipy.sparse import csr_array
 from scipy.spatial import KDTree
 
 import mkcf
+from mkcf.core import layout
 from mkcf.jobs.evaluate import Pairing
 from mkcf.jobs.fitted import Fitted
 from mkcf.jobs.report import job
@@ -605,6 +606,18 @@ def test_a_map_through_few_landmarks_keeps_neighbours_together(monkeypatch):
     nearest = landmarks[KDTree(places).query(places, 2)[1][:, 1]]
     np.testing.assert_array_equal(labels[nearest], labels[landmarks])
     assert np.median(np.abs(along[nearest] - along[landmarks])) < 0.02  # 0.29 by chance
+
+
+def test_in_many_dimensions_every_landmark_lies_with_its_cluster(monkeypatch):
+    """Many are nobody's neighbour, and few links are drawn, as among millions of samples."""
+    monkeypatch.setattr(job, "MAP_POINTS", 300)
+    monkeypatch.setattr(layout, "DRAWN_LINKS", 600)
+    result = mkcf.cluster(mkcf.build_kernels(blobs(6000, 40)[0]), 4)
+    (landmarks, places, _), _ = job.follow_links(
+        Fitted(result, None), Level("k4", result.labels, True)
+    )
+    nearest = landmarks[KDTree(places).query(places, 2)[1][:, 1]]
+    np.testing.assert_array_equal(result.labels[nearest], result.labels[landmarks])
 
 
 def test_the_links_are_those_of_the_whole_graph():

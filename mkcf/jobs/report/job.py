@@ -46,7 +46,7 @@ PAGE_MEMORY = 8 * MIB  # the templates, the charts, and the largest piece of the
 # Bytes for each sample.
 HELD_BYTES = 60  # its levels, lineage, confidence, class, landmark and batch
 SORTING_BYTES = 48  # while the samples are put in some order
-JOIN_BYTES = 160  # while its id is matched and its true label scored
+JOIN_BYTES = 100  # while its id is matched and its true label scored
 
 
 class Request(NamedTuple):
@@ -273,7 +273,7 @@ def follow_links(fitted: Fitted, own: Level) -> tuple[Map, Links]:
     nearest = _nearest_landmarks(
         fitted.store, [r for r in weights if weights[r]], labels, landmarks
     )
-    graph = layout.LandmarkGraph(nearest, len(landmarks), rng)
+    graph = layout.LandmarkGraph(nearest, landmarks, rng)
     between = np.zeros((own.shown + 2, own.shown + 2))
     centrality, agreements = np.zeros(samples, np.float32), {}
     for ranking, weight in weights.items():
