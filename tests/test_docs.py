@@ -25,6 +25,8 @@ def run_commands(page):
     script = "\n".join(block for block in blocks(page, "sh") if block.startswith(("mkcf ", "awk ")))
     assert script, f"{page} has no commands"
     run_script(script)
+    tables = [*Path().rglob("*.tsv"), *Path().glob("*.txt")]
+    assert [table for table in tables if table.read_text("utf-8").count("\n") < 2] == []
 
 
 def run_script(script):

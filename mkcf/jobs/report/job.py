@@ -16,7 +16,7 @@ from mkcf.core.markers import Contrast
 from mkcf.errors import InputError, missing_extra
 from mkcf.io.dataset.labels import Labelling, read_captions
 from mkcf.io.dataset.loading import opening
-from mkcf.io.ids import ABSENT, MATCHING_BYTES, Texts
+from mkcf.io.ids import ABSENT, Texts
 from mkcf.io.store import atomic
 from mkcf.io.store.ownership import require_apart, starts_with
 from mkcf.io.store.store import Store, View
@@ -224,11 +224,12 @@ def _room_for_sums(
     """The bytes that the markers' sums may take. A report that cannot fit is refused."""
     store, samples = fitted.store, fitted.samples
     budget = budget.less(HELD_BYTES * samples)
-    matching = store.id_block_memory()
+    tables = [table for table in (true, captioned) if table]
+    matching = store.id_block_memory() + sum(table.memory for table in tables)
+    if tables:  # They are matched one after the other.
+        matching += JOIN_BYTES * max(samples, *(len(table.values) for table in tables))
     if true:  # Reading it briefly took up to three more copies.
-        matching += 4 * true.memory + store.ids_memory() + JOIN_BYTES * samples
-    if captioned:
-        matching += captioned.memory + 2 * MATCHING_BYTES * max(samples, len(captioned.values))
+        matching = max(matching, 4 * true.memory)
     mapping = SORTING_BYTES * samples + layout.map_memory(samples * store.neighbors)
     scanning = markers.scan_memory(store, min(fitted.clusters, clusters.MOST_SHOWN), TOP_MARKERS)
     budget.grant("This report", max(matching, mapping, scanning + markers.least_room(store)))
