@@ -10,66 +10,61 @@ import numpy as np
 
 from mkcf.core.graph.edges import Edges, Graph
 from mkcf.core.graph.tree import Tree
-from mkcf.core.graph.tuning import CHANCE_DEPTHS
 from mkcf.core.jit import compiled
-from mkcf.types import Floats, Labels
+from mkcf.types import Floats, Labels, Mask
 
-GROUPS = 256  # the cut slides over so many groups of samples, at most
+GROUPS = 128  # of samples on each side, at most. The cut slides over whole groups.
+STOPS = 32  # where the valley's floor is looked for, evenly along the way
 
 
-def evidence(tree: Tree, graph: Graph, split: int) -> float:
-    """The depth of a split's valley, over what chance gives. Above 1 its border is real.
+def valley_depth(tree: Tree, graph: Graph, split: int) -> float:
+    """How far the floor of a split's valley lies below its lower rim, as a difference of roots.
 
-    The graph's nodes are the tree's places.
+    Roots make the noise of a cut about the same at any weight. The graph's nodes are the places.
     """
-    depth, crossing = valley(tree, graph, split)
-    return depth / float(np.interp(crossing, [0.1, 0.25], CHANCE_DEPTHS))
-
-
-def valley(tree: Tree, graph: Graph, split: int) -> tuple[float, float]:
-    branch = tree.branch(split)
-    groups = _groups(tree, split)
+    branch, groups = tree.branch(split), _groups(tree, split)
     count = int(groups[-1]) + 1
     sums = graph.map(lambda edges: _between(edges, groups, branch.start, count), branch)
     affinity, closeness = reduce(np.add, sums) / graph.degree[branch].mean()
-    sizes = np.bincount(groups)
-    is_right = np.arange(count) >= groups[tree.left[split]]
-    position = _positions(affinity, is_right)
+    position = _positions(affinity, np.arange(count) >= groups[tree.left[split]])
     order = np.argsort(position)
-    position, passed = position[order], np.cumsum(sizes[order])[:-1]
-    crossed, counted = (
-        _crossed(weights[np.ix_(order, order)]) for weights in (closeness, affinity)
-    )
-    # The floor is the mean over an eighth of the way, since a single cut may be lucky.
-    integral = np.append(0, np.cumsum(crossed * np.diff(position)))
-    reach = (position[-1] - position[0]) / 16
-    best = 0.0, 0.0
-    for middle in np.linspace(position[0] + reach, position[-1] - reach, 29):
-        floor = np.diff(np.interp([middle - reach, middle + reach], position, integral))[0]
-        at = np.searchsorted(position, middle)
-        if min(at - 1, count - 1 - at) < 2:
+    position = position[order]
+    # The closeness shows the valley, since it follows the density. The affinity counts samples.
+    height = _crossed(closeness[np.ix_(order, order)])
+    weight = _crossed(affinity[np.ix_(order, order)])
+
+    # A single cut may be lucky, so the floor is the mean height over an eighth of the way.
+    stops = np.linspace(position[0], position[-1], STOPS + 1)
+    area = np.interp(stops, position, np.append(0, np.cumsum(height * np.diff(position))))
+    reach = STOPS // 16
+    depth = 0.0
+    for stop in range(reach, STOPS + 1 - reach):
+        passed = int(np.searchsorted(position, stops[stop]))
+        if not 3 <= passed <= count - 3:
             continue
-        sides = slice(at - 1), slice(at, None)
-        rim, weight = min(_rim(crossed[side], counted[side]) for side in sides)
-        depth = np.sqrt(weight) * (1 - np.sqrt(max(floor, 0) / (2 * reach) / rim))
-        best = max(best, (float(depth), weight / min(passed[at - 1], sizes.sum() - passed[at - 1])))
-    return best
+        floor = (area[stop + reach] - area[stop - reach]) / (stops[2 * reach] - stops[0])
+        sides = slice(passed - 1), slice(passed, None)
+        rim, rim_weight = min(_rim(height[side], weight[side]) for side in sides)
+        if 0 <= floor < rim:
+            depth = max(depth, np.sqrt(rim_weight) * (1 - np.sqrt(floor / rim)))
+    return float(depth)
 
 
 def _groups(tree: Tree, split: int) -> Labels:
-    """For each place of a branch, its group. They are made by the most even splits below it."""
-    branch = tree.branch(split)
-    below = np.flatnonzero((tree.borders > branch.start) & (tree.borders < branch.stop))
-    smaller = np.minimum(tree.left[below], tree.right[below])
-    chosen = np.append(below[np.argsort(-smaller, kind="stable")[: GROUPS - 2]], split)
+    """The group of each place that a split divides. Each side's most even splits make them."""
+    branch, border = tree.branch(split), int(tree.borders[split])
     starts = np.zeros(branch.stop - branch.start, np.int32)
-    starts[tree.borders[chosen] - branch.start] = 1
+    starts[border - branch.start] = 1
+    for first, last in ((branch.start, border), (border, branch.stop)):
+        below = np.flatnonzero((tree.borders > first) & (tree.borders < last))
+        chosen = below[np.argsort(-tree.smaller[below], kind="stable")[: GROUPS - 1]]
+        starts[tree.borders[chosen] - branch.start] = 1
     return np.cumsum(starts, dtype=np.int32)
 
 
 @compiled
 def _between(edges: Edges, groups: Labels, top: int, count: int) -> Floats:
-    """(2, count, count): the affinity and closeness between groups, which start at row `top`."""
+    """(2, count, count): the affinity and the closeness between groups that start at row `top`."""
     sums = np.zeros((2, count, count))
     for edge in edges:
         row, column = edge.row - top, edge.column - top
@@ -79,30 +74,23 @@ def _between(edges: Edges, groups: Labels, top: int, count: int) -> Floats:
     return sums
 
 
-def _positions(affinity: Floats, is_right: np.ndarray) -> Floats:
-    """A smooth coordinate from one side to the other: the sides, diffused along the edges."""
+def _positions(affinity: Floats, is_right: Mask) -> Floats:
+    """A smooth coordinate along the way: the voltage when a current flows from side to side."""
     volume = affinity.sum(axis=1) + 1e-9
-    laplacian = np.diag(volume * (1 + 1e-9)) - affinity
-    position = is_right.astype(np.float64)
-    for _ in range(STEPS):
-        position -= np.average(position, weights=volume)
-        position = np.linalg.solve(laplacian, volume * position)
-    return position
-
-
-STEPS = 1
+    laplacian = np.diag(volume * (1 + 1e-9)) - affinity  # the excess makes it invertible
+    current = volume * (is_right - np.average(is_right, weights=volume))
+    return np.linalg.solve(laplacian, current).astype(np.float64)
 
 
 def _crossed(weights: Floats) -> Floats:
     """The weight between the first groups and the rest, after each group but the last."""
-    return np.cumsum(np.triu(weights, 1).sum(axis=1) - np.tril(weights, -1).sum(axis=1))[:-1]
+    change = np.triu(weights, 1).sum(axis=1) - np.tril(weights, -1).sum(axis=1)
+    return np.asarray(np.maximum(np.cumsum(change)[:-1], 0))
 
 
-def _rim(crossed: Floats, counted: Floats) -> tuple[float, float]:
-    """The most that cuts cross over a quarter of one side, in closeness and in affinity."""
-    window = np.ones(max(1, len(crossed) // 4))
-    means = np.convolve(crossed, window / len(window), "valid")
+def _rim(height: Floats, weight: Floats) -> tuple[float, float]:
+    """The greatest mean height over a quarter of one side's cuts, and their mean weight."""
+    width = max(1, len(height) // 4)
+    means = np.convolve(height, np.full(width, 1 / width), "valid")
     start = means.argmax()
-    return max(float(means[start]), 1e-300), max(
-        float(counted[start : start + len(window)].mean()), 0
-    )
+    return float(means[start]), float(weight[start : start + width].mean())

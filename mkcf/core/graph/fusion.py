@@ -42,6 +42,7 @@ class Fused(NamedTuple):
     graph: Graph
     bridges: Callable[[Labels], Edges]  # the nearest pairs that join these groups to each other
     partitions: list[Labels]  # into groups that are plainly apart, from the finest
+    spread: float  # of an array's degrees, over their mean. It grows with the dimensions.
 
 
 class Array:
@@ -197,7 +198,10 @@ def fuse(arrays: Sequence[Array], weights: Floats, fallbacks: Sequence[Array] = 
     """The graph of these arrays. A sample that none of them has takes its lists in `fallbacks`."""
     lacking = ~np.any([array.has_list for array in arrays], axis=0)
     helpful = [array for array in fallbacks if (array.has_list & lacking).any()]
-    graph = _sum_of(arrays, weights) if len(arrays) > 1 else arrays[0].graph()
+    graphs = [array.graph(flatten=len(arrays) > 1) for array in arrays]
+    spread = float(weights @ [_spread(graph) for graph in graphs])
+    graph = _sum_of(graphs, weights) if len(arrays) > 1 else graphs.pop()
+    del graphs
     if helpful:
         borrowed = [array.graph(only=lacking) for array in helpful]
         graph = Graph.sum([graph, *borrowed], lambda _, edges: edges)
@@ -211,7 +215,7 @@ def fuse(arrays: Sequence[Array], weights: Floats, fallbacks: Sequence[Array] = 
         components(graph.nodes, list(map(Array.links_within, arrays, gaps)))
         for gaps in zip(*(array.gaps for array in arrays), strict=False)
     ]
-    return Fused(graph, bridges, partitions)
+    return Fused(graph, bridges, partitions, spread)
 
 
 def _pairs(rows: slice, block: Neighbors, chosen: Mask) -> Links:
@@ -219,9 +223,14 @@ def _pairs(rows: slice, block: Neighbors, chosen: Mask) -> Links:
     return Links(firsts, block.indices[chosen], block.scores[chosen])
 
 
-def _sum_of(arrays: Sequence[Array], weights: Floats) -> Graph:
+def _spread(graph: Graph) -> float:
+    degrees = graph.degree[graph.degree > 0].astype(np.float64)
+    return max(float(degrees.std() / degrees.mean()), 1e-3) if len(degrees) else 1.0
+
+
+def _sum_of(graphs: list[Graph], weights: Floats) -> Graph:
     """That several arrays list a pair says more than its rank in one of them."""
-    present = sum(weight * array.has_list for array, weight in zip(arrays, weights, strict=True))
+    present = sum(weight * (one.degree > 0) for one, weight in zip(graphs, weights, strict=True))
     # A sample that is absent from some arrays has its edges in the others raised.
     boost = np.where(present > 0, present, 1) ** -0.5
 
@@ -232,7 +241,8 @@ def _sum_of(arrays: Sequence[Array], weights: Floats) -> Graph:
     def raised(_: int, edges: Edges) -> Edges:
         return _rescaled(edges, edges["affinity"] ** (1 / AGREEMENT_POWER))
 
-    total = Graph.sum([array.graph(flatten=True) for array in arrays], lowered)
+    total = Graph.sum(graphs, lowered)
+    graphs.clear()
     return Graph.sum([total], raised)
 
 

@@ -10,17 +10,24 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mkcf.core.graph.cuts import Cutter, attach, ends_after, runs, weakest_splits
+from mkcf.core.graph.cuts import Cut, Cutter, attach
 from mkcf.core.graph.edges import NO_GROUP, Edges, Graph, join, row_end
-from mkcf.core.graph.tree import Tree, grow
-from mkcf.core.graph.tuning import CLEAR, DIFFERENT, LEVEL_STEP, MANY_EDGES, THRIFT
+from mkcf.core.graph.tree import Tree, grow, runs
+from mkcf.core.graph.tuning import (
+    CHANCE_STABILITY,
+    CLEAR,
+    DIFFERENT,
+    LEVEL_STEP,
+    MANY_EDGES,
+    SPECK,
+    THRIFT,
+)
 from mkcf.core.jit import compiled
-from mkcf.types import Floats, Indices, Labels, Mask, Positions
+from mkcf.types import Floats, Labels, Mask, Positions
 
-MOST_HALVINGS = 4
+MOST_HALVINGS = 8
 MOST_LEVELS = 6
-PROBES = 2**13  # the samples on which halves are compared
-PROBE_EDGES = 2**19  # and their edges, at most
+PROBE_EDGES = 2**17  # The halves are compared on samples that have about so many edges.
 
 
 class Level(NamedTuple):
@@ -28,73 +35,91 @@ class Level(NamedTuple):
 
     clusters: int  # less the specks
     stability: float  # the mean ARI between the clusters of two halves
-    modularity: float
+    beyond_chance: float  # how far that exceeds what one cloud would give
     merit: float
 
 
 def halvings_for(graph: Graph) -> int:
-    return min(max(1, MANY_EDGES // (1 + graph.edges)), MOST_HALVINGS)
+    """A small graph needs more, and can afford them."""
+    return min(max(1, MANY_EDGES // (MOST_HALVINGS * graph.edges + 1)), MOST_HALVINGS)
 
 
 def judge(
     cutter: Cutter, halvings: int, seed: int, counts: Sequence[int] | None = None
 ) -> list[Level]:
-    """The levels with these numbers of clusters, or with the tree's own, by rising number."""
+    """The levels with these rising numbers of clusters, or else with the tree's own."""
     tree, graph = cutter.tree, cutter.graph
-    counts = list(counts or _natural_counts(tree))
+    counts = counts or _natural_counts(tree)
     rng = np.random.default_rng(seed)
     # Drawing by the rank of a sample's degree keeps the order of the rows from deciding anything.
     by_degree = np.argsort(graph.degree, kind="stable").astype(np.int32)
-    is_probe = np.zeros(graph.nodes, np.bool_)
-    probes = min(PROBES, 1 + PROBE_EDGES * graph.nodes // (1 + graph.edges))
-    is_probe[rng.permutation(by_degree)[:probes]] = True
+
+    def draw(samples: int) -> Mask:
+        is_drawn = np.zeros(graph.nodes, np.bool_)
+        is_drawn[rng.permutation(by_degree)[:samples]] = True
+        return is_drawn
+
+    is_probe = draw(1 + PROBE_EDGES * graph.nodes // (1 + graph.edges))
     edges = join(graph.map(lambda block: block[is_probe[block["row"]]]))
+    # A hub is everyone's neighbour, so its vote says little.
+    edges["closeness"] /= graph.degree[edges["column"]]
     stability = np.zeros(len(counts))
-    for _ in range(halvings):
-        is_first = np.zeros(graph.nodes, np.bool_)
-        is_first[rng.permutation(by_degree)[::2]] = True
-        halves = [_votes(cutter, half, edges, counts) for half in (is_first, ~is_first)]
-        stability += [_rand_index(*pair) for pair in zip(*halves, strict=True)]
-    stability = np.maximum(stability / halvings, 0)
-    inside, by_chance = np.transpose([_shares(tree, graph, edges, count) for count in counts])
-    modularity = np.maximum(inside - by_chance, 0)
+    for _ in range(halvings if len(edges) else 0):
+        is_first = draw(graph.nodes // 2)
+        first, second = (_votes(cutter, half, edges, counts) for half in (is_first, ~is_first))
+        stability += np.array(list(map(_rand_index, first, second))) / halvings
+    stability = np.where(np.equal(counts, 1), 1, np.maximum(stability, 0))
+
+    measures = [_measure(tree, graph, edges, count) for count in counts]
+    inside, modularity, size = np.transpose(measures)
+    # Halves agree by chance: on small clusters, and in few dimensions, where degrees vary little.
+    least, small, flat = CHANCE_STABILITY
+    chance = np.maximum(least, small / np.sqrt(size) + min(flat / cutter.spread**2, 1 / 2))
+    beyond_chance = np.maximum(_smoothed(stability, counts) - chance, 0)
     # Clusters that no edge joins pay nothing for their number.
-    merit = stability * modularity * np.array(counts) ** -np.minimum(1 - inside, THRIFT)
-    columns = stability.tolist(), modularity.tolist(), merit.tolist()
-    return list(map(Level, counts, *columns))
+    thrift = np.array(counts) ** -np.minimum(1 - inside, THRIFT)
+    merit = np.sqrt(beyond_chance) * modularity * thrift
+    return list(map(Level, counts, stability.tolist(), beyond_chance.tolist(), merit.tolist()))
 
 
-def choose(cutter: Cutter, levels: Sequence[Level]) -> Level:
+def choose(tree: Tree, levels: Sequence[Level]) -> Level:
     """The best level among those that keep apart what stands apart."""
-    tree = cutter.tree
 
     def is_fine_enough(level: Level) -> bool:
-        following = weakest_splits(tree, level.clusters + 1)
-        return not len(following) or following[-1] >= tree.apart
+        return bool((_splits(tree, level.clusters + 1)[-1:] >= tree.apart).all())
 
     return max(filter(is_fine_enough, levels), key=lambda level: level.merit, default=levels[-1])
 
 
-def others(levels: Sequence[Level], clusters: int) -> list[Level]:
-    """Levels that differ from a result with so many clusters and from each other, best first."""
+def others(tree: Tree, levels: Sequence[Level], clusters: int) -> list[Level]:
+    """Levels that differ from a result with so many clusters and from each other, best first.
+
+    Those of groups that are plainly apart come before all others.
+    """
+    plain = [splits + 1 for splits in tree.stages]
     counts, found = [clusters], []
-    for level in sorted(levels, key=lambda level: -level.merit):
-        if level.merit > 0 and all(_differ(level.clusters, count) for count in counts):
+    for level in sorted(levels, key=lambda level: (level.clusters not in plain, -level.merit)):
+        ratios = np.maximum(counts, level.clusters) / np.minimum(counts, level.clusters)
+        is_plain = level.clusters in plain and level.clusters not in (1, *counts)
+        if is_plain or (level.merit > 0 and ratios.min() >= DIFFERENT):
             counts.append(level.clusters)
             found.append(level)
     return found[: MOST_LEVELS - 1]
 
 
-def describe_choice(levels: Sequence[Level], chosen: Level, is_kept: bool) -> dict[str, Any]:
-    """How sure the choice is, in a word, and the numbers that come next.
-
-    Unless the chosen level `is_kept`, some of its borders were not real and were given up.
-    """
-    rivals = [level for level in others(levels, chosen.clusters) if level.merit > chosen.merit / 2]
-    if not is_kept:
-        return {"verdict": "clear" if chosen.stability < CLEAR else "uncertain", "runners_up": []}
-    is_close = any(rival.merit >= CLEAR * chosen.merit for rival in rivals)
-    verdict = "close" if is_close else "clear" if chosen.stability >= CLEAR else "uncertain"
+def describe_choice(cutter: Cutter, levels: Sequence[Level], chosen: Level) -> dict[str, Any]:
+    """How sure the choice is, in a word, and the numbers of clusters that come next."""
+    if cutter.clouds(chosen.clusters) or not chosen.merit:
+        # What the halves agree on so well may be real, though it has no valley.
+        is_doubted = chosen.beyond_chance > 1 - CLEAR
+        return {"verdict": "uncertain" if is_doubted else "clear", "runners_up": []}
+    rivals = others(cutter.tree, levels, chosen.clusters)
+    rivals = sorted(
+        (one for one in rivals if one.merit > chosen.merit / 2), key=lambda one: -one.merit
+    )
+    verdict = "clear" if chosen.stability >= CLEAR else "uncertain"
+    if rivals and rivals[0].merit >= np.sqrt(CLEAR) * chosen.merit:
+        verdict = "close"
     return {"verdict": verdict, "runners_up": [rival.clusters for rival in rivals[:3]]}
 
 
@@ -104,115 +129,124 @@ def nest(cutter: Cutter, labels: Labels, counts: Sequence[int], own: int) -> lis
     for count in sorted((count for count in counts if count < own), reverse=True):
         coarser.append(_merged(coarser[-1], cutter.labels(cutter.level(count))))
     for count in sorted(count for count in counts if count > own):
-        cut = cutter.level(count)
-        finer.append(_divided(cutter.graph, finer[-1], runs(cut.ends), cut.is_core))
+        finer.append(_divided(cutter.graph, finer[-1], cutter.level(count)))
     return [*coarser[:0:-1], *finer]
+
+
+class _Overlaps(NamedTuple):
+    """The pairs of a cluster and a piece that share samples, from the fewest to the most."""
+
+    clusters: Labels
+    pieces: Labels
+    of_sample: Labels
+
+    @classmethod
+    def of(cls, labels: Labels, pieces: Labels) -> "_Overlaps":
+        base = int(pieces.max()) + 2
+        keys = (labels.astype(np.int64) + 1) * base + pieces + 1
+        # Places in a row mostly share a pair, so there is little to sort.
+        starts = np.flatnonzero(np.diff(keys, prepend=-1))
+        lengths = np.diff(starts, append=len(keys))
+        pairs, numbers = np.unique(keys[starts], return_inverse=True)
+        by_size = np.argsort(np.bincount(numbers, lengths), kind="stable")
+        own_clusters, own_pieces = np.array(np.divmod(pairs[by_size], base), np.int32) - 1
+        ranks = np.argsort(by_size).astype(np.int32)
+        return cls(own_clusters, own_pieces, np.repeat(ranks[numbers], lengths))
+
+
+def _last_of_each(labels: Labels, count: int) -> Positions:
+    """Where each label occurs last. NO_GROUP has one more entry, at the end."""
+    lasts = np.zeros(count + 1, np.intp)
+    np.maximum.at(lasts, labels, np.arange(len(labels)))
+    return lasts
 
 
 def _merged(labels: Labels, coarse: Labels) -> Labels:
     """Each cluster goes whole to the coarse one that has most of it, or else stays by itself."""
-    pairs, sizes = _pairs(labels, coarse)[::2]
-    target = np.full(labels.max() + 2, NO_GROUP, np.int32)  # the last is that of NO_GROUP
-    by_size = np.argsort(sizes, kind="stable")
-    target[pairs[0, by_size]] = pairs[1, by_size]  # the largest is written last
-    target = np.where(target == NO_GROUP, coarse.max() + 1 + np.arange(len(target)), target)
-    target[:-1] = np.unique(target[:-1], return_inverse=True)[1]
-    target[-1] = NO_GROUP
-    return np.asarray(target[labels], np.int32)
+    overlaps, clusters = _Overlaps.of(labels, coarse), int(labels.max()) + 1
+    targets = overlaps.pieces[_last_of_each(overlaps.clusters, clusters)[:-1]]
+    targets = np.where(targets == NO_GROUP, coarse.max() + 1 + np.arange(clusters), targets)
+    numbers = np.unique(targets, return_inverse=True)[1]
+    return np.append(numbers, NO_GROUP).astype(np.int32)[labels]
 
 
-def _divided(graph: Graph, labels: Labels, pieces: Labels, is_core: Mask) -> Labels:
+def _divided(graph: Graph, labels: Labels, cut: Cut) -> Labels:
     """Each core stays in the cluster that has most of it. The other samples join one of theirs."""
-    (parents, piece), numbers, sizes = _pairs(labels, pieces)
-    by_size = np.argsort(sizes, kind="stable")
-    largest_of_piece = np.empty(len(is_core), np.intp)
-    largest_of_piece[piece[by_size]] = by_size
-    largest_of_parent = np.zeros(labels.max() + 2, np.intp)
-    largest_of_parent[parents[by_size]] = by_size
-    is_kept = np.zeros(len(sizes), np.bool_)
-    is_kept[largest_of_piece[is_core]] = is_kept[largest_of_parent[:-1]] = True
-    is_kept &= parents != NO_GROUP
+    overlaps = _Overlaps.of(labels, runs(cut.ends))
+    largest_of_cluster = _last_of_each(overlaps.clusters, int(labels.max()) + 1)
+    largest_of_piece = _last_of_each(overlaps.pieces, len(cut.is_core))
+    is_kept = np.zeros(len(overlaps.clusters), np.bool_)
+    is_kept[largest_of_piece[:-1][cut.is_core]] = True
+    is_kept[largest_of_cluster[:-1]] = True
+    is_kept &= overlaps.clusters != NO_GROUP
     kept = np.where(is_kept, np.cumsum(is_kept) - 1, NO_GROUP).astype(np.int32)
-    found = attach(graph.contract(numbers), kept, parents)
-    is_left = (found == NO_GROUP) & (parents != NO_GROUP)
-    found[is_left] = kept[largest_of_parent[parents[is_left]]]
-    return np.asarray(found[numbers])
+    found = attach(graph.contract(overlaps.of_sample), kept, overlaps.clusters)
+    is_left = (found == NO_GROUP) & (overlaps.clusters != NO_GROUP)
+    found[is_left] = kept[largest_of_cluster[overlaps.clusters[is_left]]]
+    return found[overlaps.of_sample]
 
 
-def _pairs(first: Labels, second: Labels) -> tuple[Labels, Labels, Positions]:
-    """The pairs of labels that occur, as two rows; each sample's pair; and each pair's size."""
-    base = int(second.max()) + 2
-    keys = (first.astype(np.int64) + 1) * base + second + 1
-    # Places in a row mostly share a pair, so there is little to sort.
-    starts = np.flatnonzero(np.diff(keys, prepend=-1))
-    found, numbers = np.unique(keys[starts], return_inverse=True)
-    own = np.repeat(numbers.astype(np.int32), np.diff(starts, append=len(keys)))
-    return np.array(np.divmod(found, base), np.int32) - 1, own, np.bincount(own)
-
-
-def _differ(one: int, other: int) -> bool:
-    return max(one, other) >= DIFFERENT * min(one, other)
+def _splits(tree: Tree, count: int) -> Positions:
+    return tree.weakest_splits(count, SPECK * len(tree.order) / count)
 
 
 def _natural_counts(tree: Tree) -> list[int]:
-    """From each range of counts, the one after which the linkage rises most."""
-    samples = len(tree.order)
-    steps = np.arange(np.log(samples) / np.log(LEVEL_STEP))
-    edges = np.unique(np.round(LEVEL_STEP**steps).astype(int)).tolist()
-    counts = [1]
-    for low, high in pairwise(edges[1:]):
-        splits = weakest_splits(tree, high)[low - 2 :]
+    """Those of the plain groups and, from each range, the one after which linkage rises most."""
+    steps = np.arange(1, np.log(len(tree.order)) / np.log(LEVEL_STEP))
+    bounds = np.unique(np.round(LEVEL_STEP**steps).clip(2).astype(int)).tolist()
+    counts = {1, *(splits + 1 for splits in tree.stages)}
+    for low, high in pairwise(bounds):
+        splits = _splits(tree, high)[low - 2 :]
         linkage = np.log(tree.linkage[splits].astype(np.float64) + 1e-300)
-        rise = np.diff(linkage) + 1e9 * np.diff((splits >= tree.apart).astype(int))
-        counts.append(low + int(rise.argmax()))
-    return counts
+        leaves_groups = np.diff(splits >= tree.apart)
+        counts.add(low + int(np.where(leaves_groups, np.inf, np.diff(linkage)).argmax()))
+    return sorted(counts)
 
 
-def _ends(tree: Tree, count: int) -> Indices:
-    return ends_after(tree, weakest_splits(tree, count))
-
-
-def _shares(tree: Tree, graph: Graph, edges: Edges, count: int) -> tuple[float, float]:
-    """The share of these edges' affinity that lies within a level's pieces, and that by chance."""
-    ends = _ends(tree, count)
-    piece = np.searchsorted(ends, edges["row"], side="right")
-    is_inside = (ends[piece - 1] <= edges["column"]) & (edges["column"] < ends[piece])
-    volume = np.add.reduceat(graph.degree, ends[:-1], dtype=np.float64)
+def _measure(tree: Tree, graph: Graph, edges: Edges, count: int) -> tuple[float, float, float]:
+    """Of a level: the share of these edges' affinity within its pieces, its modularity, and the
+    size of a typical sample's piece.
+    """
+    ends = tree.ends_after(_splits(tree, count))
+    sizes = np.diff(ends).astype(np.float64)
+    typical = float(np.exp(np.average(np.log(sizes), weights=sizes)))
     if not len(edges):
-        return 1.0, 1.0
-    inside = np.average(is_inside, weights=edges["affinity"])
-    return float(inside), float(np.sum((volume / volume.sum()) ** 2))
+        return 1, 0, typical
+    pieces = runs(ends)
+    is_inside = pieces[edges["row"]] == pieces[edges["column"]]
+    inside = float(np.average(is_inside, weights=edges["affinity"].astype(np.float64)))
+    volume = np.add.reduceat(graph.degree, ends[:-1], dtype=np.float64)
+    return inside, max(0.0, inside - float(np.sum((volume / volume.sum()) ** 2))), typical
 
 
 def _votes(cutter: Cutter, half: Mask, edges: Edges, counts: Sequence[int]) -> list[Labels]:
     """At each level of a half's own tree, the piece to which each row of the edges is closest."""
-    if not half.any():
-        return [np.full(len(np.unique(edges["row"])), NO_GROUP, np.int32)] * len(counts)
-    numbers = np.where(half, np.cumsum(half) - 1, NO_GROUP).astype(np.int32)
-    groups = cutter.tree.ends(cutter.tree.apart)
-    apart = np.searchsorted(groups, np.flatnonzero(half), side="right").astype(np.int32)
-    tree = grow(cutter.graph.contract(numbers), [apart])
-    places = np.where(half[edges["column"]], tree.places()[numbers[edges["column"]]], NO_GROUP)
+    numbers = np.where(half, np.cumsum(half, dtype=np.int32) - 1, np.int32(NO_GROUP))
+    groups = runs(cutter.tree.ends(cutter.tree.apart))[half]
+    tree = grow(cutter.graph.contract(numbers), [groups])
+    places = np.append(tree.places(), np.int32(NO_GROUP))[numbers[edges["column"]]]
     # With each row's voters sorted by place, those of one piece come together at every level.
     order = np.lexsort((places, edges["row"]))
     voters = edges[order]
     voters["column"] = places[order]
-    return [_closest_pieces(voters, _ends(tree, count)) for count in counts]
+    return [_closest(voters, runs(tree.ends_after(_splits(tree, count)))) for count in counts]
 
 
 @compiled
-def _closest_pieces(voters: Edges, ends: Indices) -> Labels:
-    closest = np.full(len(voters), NO_GROUP, np.int32)
+def _closest(voters: Edges, pieces: Labels) -> Labels:
+    closest = np.empty(len(voters), np.int32)
     rows = first = 0
     while first < len(voters):
         last = row_end(voters, first)
-        most, total, piece = 0.0, 0.0, 0
+        most, total = 0.0, 0.0
+        piece = closest[rows] = NO_GROUP
         for edge in voters[first:last]:
-            if edge.column >= ends[piece]:
-                piece, total = np.searchsorted(ends, edge.column, side="right"), 0.0
-            total += edge.closeness
-            if piece and total > most:
-                most, closest[rows] = total, piece
+            if edge.column != NO_GROUP:
+                total = edge.closeness + (total if pieces[edge.column] == piece else 0)
+                piece = pieces[edge.column]
+                if total > most:
+                    most = total
+                    closest[rows] = piece
         rows += 1
         first = last
     return closest[:rows].copy()
@@ -220,17 +254,19 @@ def _closest_pieces(voters: Edges, ends: Indices) -> Labels:
 
 def _rand_index(first: Labels, second: Labels) -> float:
     """The adjusted Rand index of the samples that both have labelled."""
-    known = (first != NO_GROUP) & (second != NO_GROUP)
-    first, second = first[known].astype(np.int64), second[known]
-    joint = np.unique(first * (1 + second.max(initial=0)) + second, return_counts=True)[1]
-    both, one, other = (
-        float(sizes @ (sizes - 1)) for sizes in (joint, np.bincount(first), np.bincount(second))
-    )
+    is_known = (first != NO_GROUP) & (second != NO_GROUP)
+    first, second = first[is_known], second[is_known]
+    joint = first.astype(np.int64) * (1 + second.max(initial=0)) + second
+    all_sizes = (np.unique(labels, return_counts=True)[1] for labels in (joint, first, second))
+    both, one, other = (float(sizes @ (sizes - 1)) for sizes in all_sizes)
     by_chance = one * other / max(1, len(first) * (len(first) - 1))
     most = (one + other) / 2 - by_chance
     return (both - by_chance) / most if most else 1.0
 
 
-def _smoothed(values: Floats) -> Floats:
-    padded = np.concatenate([values[:1], values, values[-1:]])
-    return np.asarray((padded[:-2] + 2 * values + padded[2:]) / 4)
+def _smoothed(stability: Floats, counts: Sequence[int]) -> Floats:
+    """Half of each is that of the levels beside it, if those are near. One cluster is like none."""
+    is_near = np.divide(counts[1:], counts[:-1]) <= DIFFERENT
+    before = np.append(stability[0], np.where(is_near, stability[:-1], stability[1:]))
+    after = np.append(np.where(is_near, stability[1:], stability[:-1]), stability[-1])
+    return np.asarray((before + 2 * stability + after) / 4)

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from mkcf.core.graph.edges import Edges, Graph, join, regroup
 from mkcf.core.graph.tuning import MANY_EDGES, TOLERANCES
 from mkcf.core.jit import compiled
-from mkcf.types import Indices, Labels, Singles
+from mkcf.types import Indices, Labels, Positions, Singles
 
 NOBODY = -1
 
@@ -32,10 +32,19 @@ class Tree:
     borders: Indices  # for each split, the first place of its right side
     left: Indices  # the size of its left side
     right: Indices
+    smaller: Indices  # the lesser of the two
     linkage: Singles
-    unlinked: int  # how many of the splits are between groups that nothing links
-    apart: int  # how many are between groups that stand apart, those included
+    # How many splits give the groups that nothing links, and each finer set that stands apart.
+    stages: list[int]
     bridges: Edges  # the nearest pairs between such groups, by their places
+
+    @property
+    def unlinked(self) -> int:
+        return self.stages[0]
+
+    @property
+    def apart(self) -> int:
+        return self.stages[-1]
 
     def places(self) -> Indices:
         """Each node's place."""
@@ -52,6 +61,28 @@ class Tree:
         """Where the pieces start and end, once the first so many splits are made."""
         borders = np.sort(self.borders[:splits])
         return np.concatenate([[0], borders, [len(self.order)]], dtype=np.int32)
+
+    def ends_after(self, splits: Positions) -> Indices:
+        """Of the pieces, after these splits, all weaker ones, and those of unlinked groups."""
+        return self.ends(max(int(splits.max(initial=-1)) + 1, self.unlinked))
+
+    def weakest_splits(self, clusters: int, least: float, least_apart: float = 0) -> Positions:
+        """The first splits that give so many clusters, each of `least` nodes if that can be.
+
+        One between groups that stand apart also needs `least_apart` on each side.
+        """
+        for size, size_apart in ((least, least_apart), (least, 0), (least / 2, 0), (1, 0)):
+            counts = self.smaller >= size
+            counts[: self.apart] &= self.smaller[: self.apart] >= size_apart
+            splits = np.flatnonzero(counts)[: clusters - 1]
+            if len(splits) == clusters - 1:
+                break
+        return splits
+
+
+def runs(ends: Indices) -> Labels:
+    """The run that each place is in."""
+    return np.repeat(np.arange(len(ends) - 1, dtype=np.int32), np.diff(ends))
 
 
 class _Groups(NamedTuple):
@@ -83,14 +114,15 @@ def grow(
 ) -> Tree:
     """Merge by the closeness between two groups over the product of their volumes, to this power.
 
-    The groups of each partition are completed before any is joined to another. Once the first are,
-    `bridges` gives more edges between them. A node's volume is its degree, unless it is given.
+    The groups of each partition are completed before any is joined to another. Once the graph's
+    edges can do no more within the first, `bridges` gives further ones. A node's volume is its degree, unless it is given.
     """
     growth = _Growth(graph, graph.degree if volume is None else volume, power)
-    for stage, partition in enumerate([*partitions, None, *([] if partitions else [None])]):
+    stages = [*partitions, None]
+    growth.merge_within(stages[0], 0)
+    across = growth.add_edges(bridges)
+    for stage, partition in enumerate(stages, 1):
         growth.merge_within(partition, stage)
-        if not stage:
-            across = growth.add_edges(bridges)
     return growth.finish(across)
 
 
@@ -165,14 +197,15 @@ class _Growth:
         splits = np.lexsort((-size, linkage, -stage)).astype(np.int32)
         places = np.empty_like(order)
         places[order] = np.arange(len(order), dtype=np.int32)
+        of_each_stage = np.unique(-stage[stage > 0], return_counts=True)[1]
         return Tree(
             order,
             splits + 1,
             left[splits],
             right[splits],
+            np.minimum(left, right)[splits],
             linkage[splits],
-            unlinked=len(tails),
-            apart=int(np.count_nonzero(stage)),
+            stages=sorted({len(tails), *np.cumsum(of_each_stage).tolist()}),
             bridges=regroup(bridges, places),
         )
 

@@ -28,16 +28,22 @@ TOLERANCES = (1.01, 4)
 
 # A group under this share of the mean cluster is a speck, and no cluster unless it stands apart.
 SPECK = 0.05
-# A lopsided cut is made again, from this many pieces for each cluster.
+# A cluster is worth this many pieces. A lopsided cut is made again from so many, and a group that
+# stands apart yields to a real border if it is smaller than one.
 PIECES = 4
-# A border is real if its valley is deeper than chance makes one, in few and in many dimensions.
-CHANCE_DEPTHS = (1.25, 0.4)
+# The deepest valleys in one cloud, by the spread of the degrees: in 2 and in about 15 dimensions.
+CHANCE_DEPTH = {0.12: 1.4, 0.4: 0.6}
+# The splits that are tested for a valley before a group is taken for one cloud.
+TESTED = 8
 
 # Its levels
 
 # The numbers of clusters that are judged grow by about this factor.
 LEVEL_STEP = 1.15
-# Small clusters are stable partly by chance, so merit falls with this power of their number.
+# How well the halves of one cloud agree: at least the first, or the second over the root of a
+# cluster's size plus the third over the squared spread of the degrees.
+CHANCE_STABILITY = (0.15, 0.5, 0.005)
+# Merit falls with this power of the number of clusters.
 THRIFT = 0.05
 # A choice is clear if its halves agree this well, and no other level has this share of its merit.
 CLEAR = 0.85

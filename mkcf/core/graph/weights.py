@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mkcf.core.graph.cuts import Cutter, ends_after, runs, weakest_splits
+from mkcf.core.graph.cuts import Cutter
 from mkcf.core.graph.fusion import Array, fuse
-from mkcf.core.graph.levels import Level, choose, judge
-from mkcf.core.graph.tree import grow
-from mkcf.core.graph.tuning import CLEAR, LEAST_AGREEMENT, STANDARD_ERRORS
+from mkcf.core.graph.levels import Level, choose, halvings_for, judge
+from mkcf.core.graph.tree import grow, runs
+from mkcf.core.graph.tuning import CLEAR, LEAST_AGREEMENT, SPECK, STANDARD_ERRORS
 from mkcf.types import Floats, Labels, Positions
 
 
@@ -63,8 +63,10 @@ def _related(arrays: Sequence[Array]) -> list[Positions]:
         if (sets == sets[0]).all():
             break
         tree = grow(array.graph())
-        splits = weakest_splits(tree, round(len(tree.order) ** 0.5))
-        labels = runs(ends_after(tree, splits))[tree.places()]
+        size = len(tree.order) ** 0.5
+        labels = runs(tree.ends_after(tree.weakest_splits(round(size), SPECK * size)))[
+            tree.places()
+        ]
         for other in range(len(arrays)):
             if sets[other] != sets[own] and _agrees(arrays[other], labels):
                 sets[sets == sets[other]] = sets[own]
@@ -87,8 +89,8 @@ def _agrees(array: Array, labels: Labels) -> bool:
 
 def _structure(arrays: Sequence[Array], chosen: Positions, seed: int) -> _Structure:
     fused = fuse([arrays[number] for number in chosen], np.full(len(chosen), 1 / len(chosen)))
-    cutter = Cutter.of(fused, is_empty=fused.graph.degree == 0)
+    cutter = Cutter(fused, is_empty=fused.graph.degree == 0)
     del fused
-    level = choose(cutter, judge(cutter, 1, seed))
+    level = choose(cutter.tree, judge(cutter, halvings_for(cutter.graph), seed))
     cut = cutter.natural(level.clusters)
     return _Structure(chosen, level, cutter.labels(cut)[cutter.tree.places()], cut.clusters)

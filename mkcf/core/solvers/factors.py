@@ -15,16 +15,6 @@ def assign(factor: Floats, previous: Labels) -> Labels:
     return np.where(factor.max(axis=1) > 0, factor.argmax(axis=1), previous).astype(np.int32)
 
 
-def keep_clusters(labels: Labels, previous: Labels, least: int = 1) -> Labels:
-    """The labels, except that no sample leaves a cluster that would fall under `least` samples."""
-    while True:
-        sizes = np.bincount(labels + 1, minlength=previous.max() + 2)
-        returns = (sizes < least)[previous + 1] & (labels != previous)
-        if not returns.any():
-            return labels
-        labels = np.where(returns, previous, labels)
-
-
 def top_rows(factor: Reals | csr_array) -> NDArray[np.int64]:
     """(TOP_ROWS, concepts): the rows in which each column is largest. Ties go to the first row."""
     if isinstance(factor, np.ndarray):

@@ -12,10 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
+from mkcf.core.graph.cuts import keep_clusters
 from mkcf.core.graph.edges import NO_GROUP, Edges, Graph, row_end
 from mkcf.core.graph.tuning import SHARES
 from mkcf.core.jit import compiled
-from mkcf.core.solvers.factors import keep_clusters
 from mkcf.core.solvers.smkcf import polar
 from mkcf.types import Floats, Indices, Labels, Singles
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from mkcf.core.graph import levels
-from mkcf.core.graph.cuts import Cutter, inside, modularity, weakest_splits
+from mkcf.core.graph.cuts import Cutter, inside, modularity
 from mkcf.core.graph.levels import Level
 from mkcf.errors import BudgetError, InputError
 from mkcf.io.scratch import scratch_folder
@@ -107,7 +107,7 @@ class _Clustering:
         fused, self._weights = problem.fuse(workspace, most_clusters or store.samples)
         is_empty = problem.empty_samples(fused.graph)
         with problem.reporter.stage("Growing the tree"):
-            self._cutter = Cutter.of(fused, is_empty, options.min_size or 1)
+            self._cutter = Cutter(fused, is_empty, options.min_size or 1)
         del fused
         self._halvings = options.restarts or levels.halvings_for(self._cutter.graph)
         self._levels: list[Level] = []
@@ -115,16 +115,14 @@ class _Clustering:
 
     def into(self, clusters: int, output: Path | None) -> Result:
         labels = self._cutter.labels(self._cutter.into(clusters))
-        even = self._cutter.evened(labels)
-        return self._refine(labels if even is None else even, clusters, output)
+        return self._refine(self._cutter.evened(labels), clusters, output)
 
     def natural(self, output: Path | None) -> Result:
-        chosen = levels.choose(self._cutter, self._judged())
+        chosen = levels.choose(self._cutter.tree, self._judged())
         cut = self._cutter.natural(chosen.clusters)
-        result = self._refine(self._cutter.labels(cut), chosen.clusters, output)
-        result.run["choice"] = levels.describe_choice(
-            self._judged(), chosen, cut.clusters >= chosen.clusters
-        )
+        level = min(chosen.clusters, cut.clusters)  # the lesser, if a cloud was left whole
+        result = self._refine(self._cutter.labels(cut), level, output)
+        result.run["choice"] = levels.describe_choice(self._cutter, self._judged(), chosen)
         return result
 
     def ranked(self, counts: Sequence[int]) -> list[Level]:
@@ -132,7 +130,7 @@ class _Clustering:
         cutter = self._cutter
 
         def key(level: Level) -> tuple[bool, float]:
-            return bool(cutter.clouds(weakest_splits(cutter.tree, level.clusters))), -level.merit
+            return bool(cutter.clouds(level.clusters)), -level.merit
 
         return sorted(self._judge(counts), key=key)
 
@@ -157,7 +155,7 @@ class _Clustering:
         fit.settings.setdefault("restarts", self._halvings)
         nested = []
         if isinstance(self._solver, SparseSolver):
-            counts = [other.clusters for other in levels.others(self._judged(), level)]
+            counts = [other.clusters for other in levels.others(cutter.tree, self._judged(), level)]
             nested = levels.nest(cutter, fit.labels[order], counts, level)
         problem, started = self._problem, self._started
         result = describe(problem, fit, cutter.graph, order, nested, output)

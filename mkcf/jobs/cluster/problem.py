@@ -13,6 +13,7 @@ from mkcf.catalog import Links
 from mkcf.core.graph.edges import Graph, Workspace, block_edges
 from mkcf.core.graph.fusion import SOME_PAIRS, Array, Fused, Lists, fuse
 from mkcf.core.graph.weights import Weighing, weigh
+from mkcf.core.neighbors.lists import Neighbors
 from mkcf.io.scratch import ScratchFile
 from mkcf.io.store.results import writing_memory
 from mkcf.io.store.store import Store
@@ -109,12 +110,18 @@ class Problem:
             links = store.links(number)
             return links and links._replace(values=ranking.sign * links.values)
 
+        width = store.list_width(number) if self.width == store.neighbors else self.width
+
+        def read(rows: slice) -> Neighbors:
+            indices, scores, diagonal = read_lists(store, number, rows)
+            return Neighbors(indices[:, :width].copy(), scores[:, :width].copy(), diagonal)
+
         kernels = zip(self.recipes, shares.tolist(), strict=True)
         return Lists(
             ranking,
             {recipe: share for recipe, share in kernels if recipe.ranking == number and share},
-            (store.samples, store.list_width(number)),
-            partial(read_lists, store, number),
+            (store.samples, width),
+            read,
             forest,
             partial(around_copies, store, number),
         )

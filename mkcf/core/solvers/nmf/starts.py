@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from mkcf.core.graph.cuts import keep_clusters
 from mkcf.core.kmeans import kmeans
-from mkcf.core.solvers.factors import assign, keep_clusters
+from mkcf.core.solvers.factors import assign
 from mkcf.core.solvers.nmf.matrix import BlockMatrix, divide_or_zero, row_dots, transposed_product
 from mkcf.types import Floats, Labels
 
