@@ -13,7 +13,7 @@ from typing import Any, Protocol, TypeAlias, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from mkcf.core.jit import compiled
+from mkcf.core.jit import compiled, compiled_in_place
 from mkcf.core.parallel import Pool
 from mkcf.types import Indices, Labels
 
@@ -126,10 +126,6 @@ class Graph:
         for _ in self.map(lambda edges: function(edges, *arguments)):
             pass
 
-    def total(self, function: Callable[..., float], *arguments: Any) -> float:
-        """As `run`, and the sum of what the calls return."""
-        return sum(self.map(lambda edges: function(edges, *arguments)))
-
     def contract(self, groups: Labels, extra: Edges | None = None) -> "Graph":
         """The graph with a node for each group, and without the nodes in NO_GROUP.
 
@@ -180,7 +176,7 @@ def regroup(edges: Edges, groups: Labels) -> Edges:
     return kept[:count] if count > 0.9 * len(edges) else kept[:count].copy()
 
 
-@compiled
+@compiled_in_place
 def row_end(edges: Edges, first: int) -> int:
     """Where the row of this edge ends."""
     last = first

@@ -78,7 +78,7 @@ def judge(
     beyond_chance = np.maximum(_smoothed(stability, counts) - chance, 0)
     # Clusters that no edge joins pay nothing for their number.
     thrift = np.array(counts) ** -np.minimum(1 - inside, THRIFT)
-    merit = np.sqrt(beyond_chance) * modularity * thrift
+    merit = np.cbrt(beyond_chance) * modularity * thrift
     return list(map(Level, counts, stability.tolist(), beyond_chance.tolist(), merit.tolist()))
 
 

@@ -115,7 +115,8 @@ def grow(
     """Merge by the closeness between two groups over the product of their volumes, to this power.
 
     The groups of each partition are completed before any is joined to another. Once the graph's
-    edges can do no more within the first, `bridges` gives further ones. A node's volume is its degree, unless it is given.
+    edges can do no more within the first, `bridges` gives further ones.
+    A node's volume is its degree, unless it is given.
     """
     growth = _Growth(graph, graph.degree if volume is None else volume, power)
     stages = [*partitions, None]

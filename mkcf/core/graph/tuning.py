@@ -42,7 +42,7 @@ TESTED = 8
 LEVEL_STEP = 1.15
 # How well the halves of one cloud agree: at least the first, or the second over the root of a
 # cluster's size plus the third over the squared spread of the degrees.
-CHANCE_STABILITY = (0.15, 0.5, 0.005)
+CHANCE_STABILITY = (0.15, 0.5, 0.008)
 # Merit falls with this power of the number of clusters.
 THRIFT = 0.05
 # A choice is clear if its halves agree this well, and no other level has this share of its merit.

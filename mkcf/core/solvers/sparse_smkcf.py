@@ -5,7 +5,7 @@ only the largest few entries of each row. Clusters come in zones that share no s
 small block for each zone, and a cluster that is alone in its zone needs no eigenproblem.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +15,7 @@ from scipy.sparse import csr_array
 from mkcf.core.graph.cuts import keep_clusters
 from mkcf.core.graph.edges import NO_GROUP, Edges, Graph, row_end
 from mkcf.core.graph.tuning import SHARES
-from mkcf.core.jit import compiled
+from mkcf.core.jit import compiled, compiled_in_place
 from mkcf.core.solvers.smkcf import polar
 from mkcf.types import Floats, Indices, Labels, Singles
 
@@ -67,12 +67,14 @@ class SparseSmkcf:
 
         Yields how far it lies below samples / 2, its value at U = 0, at the start and after each.
         """
-        graph, shared = self._graph, (self._root, self._zones)
-        E, following, candidate = (
-            ShortRows.zeros(graph.nodes),
-            ShortRows.zeros(graph.nodes),
-            self._U,
-        )
+        graph, scale = self._graph, 1 / self._root
+        E = ShortRows.zeros(graph.nodes)
+        candidate, following = self._U, ShortRows.zeros(graph.nodes)
+
+        def total(function: Callable[..., float], *matrices: ShortRows | Floats) -> float:
+            shared = scale, self._zones, *matrices
+            return sum(graph.map(lambda edges: function(edges, *shared, _Row.empty())))
+
         # For a sample with no edge K is 1/2, and U stays as it is.
         alone = np.flatnonzero(graph.edge_counts == 0)
         E.columns[alone] = self._U.columns[alone]
@@ -82,8 +84,8 @@ class SparseSmkcf:
         while True:
             following.columns[alone] = candidate.columns[alone]
             following.values[alone] = candidate.values[alone]
-            quadratic = graph.total(_project, *shared, candidate, E)
-            linear = graph.total(_step, *shared, candidate, E, self._whitening(E), following)
+            quadratic = total(_project, candidate, E)
+            linear = total(_step, candidate, E, self._whitening(E), following)
             if constant + 2 * linear - quadratic <= gain:
                 return
             gain = constant + 2 * linear - quadratic
@@ -132,32 +134,47 @@ class SparseSmkcf:
         return blocks
 
 
-@compiled
-def _multiply(
-    edges: Edges, root: Singles, zones: Zones, X: ShortRows, sums: Floats, touched: Indices
-) -> int:
+class _Row(NamedTuple):
+    """Room for one row of a product."""
+
+    sums: Floats  # for each column; zero between uses
+    touched: Indices  # the columns whose sum is not zero
+
+    @classmethod
+    def empty(cls) -> "_Row":
+        return cls(np.zeros(ZONE), np.empty(ZONE + 1, np.int32))
+
+
+@compiled_in_place
+def _multiply(edges: Edges, scale: Singles, zones: Zones, X: ShortRows, product: _Row) -> int:
     """The row of K X that has these edges, within its zone. Returns how many columns it touched.
 
-    `sums` is zero, and gets the row. K is (I + D^-1/2 A D^-1/2) / 2.
+    K is (I + D^-1/2 A D^-1/2) / 2, and `scale` is D^-1/2.
     """
-    row, count = edges[0].row, 0
+    (sums, touched), (columns, values) = product, X
+    row = np.uint32(edges[0].row)  # an unsigned index needs no test for being negative
+    zone, half = zones.of_sample[row], 0.5 * scale[row]
+    count = 0
     for place in range(len(edges) + 1):
-        other = row if place == len(edges) else edges[place].column
-        if zones.of_sample[other] != zones.of_sample[row]:
+        other, weight = row, 0.5
+        if place < len(edges):
+            other = np.uint32(edges[place].column)
+            weight = half * edges[place].affinity * scale[other]
+        if zones.of_sample[other] != zone:
             continue
-        weight = 0.5 if other == row else 0.5 * edges[place].affinity / root[row] / root[other]
         for share in range(SHARES):
-            value = weight * X.values[other, share]
+            value = weight * values[other, share]
             if value <= 0:
                 break
-            column = X.columns[other, share]
-            touched[count] = column
-            count += sums[column] == 0
+            column = columns[other, share]
+            if not sums[column]:
+                touched[count] = column
+                count += 1
             sums[column] += value
     return count
 
 
-@compiled
+@compiled_in_place
 def _keep(X: ShortRows, row: int, column: int, value: float) -> None:
     """Put an entry in a row, if it is among the largest."""
     share = SHARES
@@ -170,14 +187,16 @@ def _keep(X: ShortRows, row: int, column: int, value: float) -> None:
         X.values[row, share] = value
 
 
-@compiled
-def _project(edges: Edges, root: Singles, zones: Zones, U: ShortRows, E: ShortRows) -> float:
+@compiled_in_place
+def _project(
+    edges: Edges, scale: Singles, zones: Zones, U: ShortRows, E: ShortRows, product: _Row
+) -> float:
     """Eq. 8: E = K U for these rows. Returns their part of tr(U'KU)."""
-    sums, touched = np.zeros(ZONE), np.empty(ZONE + 1, np.int32)
+    sums, touched = product
     quadratic, first = 0.0, 0
     while first < len(edges):
         row, last = edges[first].row, row_end(edges, first)
-        count = _multiply(edges[first:last], root, zones, U, sums, touched)
+        count = _multiply(edges[first:last], scale, zones, U, product)
         for share in range(SHARES):
             quadratic += U.values[row, share] * sums[U.columns[row, share]]
             E.values[row, share] = 0
@@ -202,25 +221,27 @@ def _gram(E: ShortRows, zones: Zones) -> Floats:
     return blocks
 
 
-@compiled
+@compiled_in_place
 def _step(
     edges: Edges,
-    root: Singles,
+    scale: Singles,
     zones: Zones,
     U: ShortRows,
     E: ShortRows,
     whitening: Floats,
     following: ShortRows,
+    product: _Row,
 ) -> float:
     """max(U - KU + KH, 0) for these rows, with H = E whitening. Returns their part of tr(U'KH)."""
-    sums, touched = np.zeros(ZONE), np.empty(ZONE + 1, np.int32)
+    sums, touched = product
     linear, first = 0.0, 0
     while first < len(edges):
         row, last = edges[first].row, row_end(edges, first)
         zone = zones.of_sample[row]
         size = zones.starts[zone + 1] - zones.starts[zone]
-        count = _multiply(edges[first:last], root, zones, E, sums, touched)
-        following.values[row] = 0
+        count = _multiply(edges[first:last], scale, zones, E, product)
+        for share in range(SHARES):
+            following.values[row, share] = 0
         for column in touched[:count]:
             value = 0.0
             for other in touched[:count]:
@@ -234,7 +255,7 @@ def _step(
     return linear
 
 
-@compiled
+@compiled_in_place
 def _entry(X: ShortRows, row: int, column: int) -> float:
     for share in range(SHARES):
         if X.columns[row, share] == column:

@@ -30,7 +30,9 @@ def published_step(kernels, U, weights=None):
     return objective, U * (-B + np.abs(B)) / np.maximum(2 * AU, 1e-300)
 
 
-def confined_step(kernels, U, weights, allowed):
-    """The objective at U, and the next U by a gradient step projected on the allowed entries."""
-    objective, AU, B = terms(kernels, U, weights)
-    return objective, np.maximum(U - B - AU, 0) * allowed
+def confined_step(K, U, allowed):
+    """The objective at U, and the next U by a gradient step. U and H keep to `allowed`."""
+    P, _, Qt = np.linalg.svd(K @ U * allowed, full_matrices=False)
+    H = P @ Qt
+    objective = K.trace() - 2 * np.vdot(U, K @ H) + np.vdot(U, K @ U)
+    return objective, np.maximum(U - K @ U + K @ H, 0) * allowed

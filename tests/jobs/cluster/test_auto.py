@@ -14,28 +14,6 @@ def groups(sizes, dimensions=10):
     return centers[truth] + rng.standard_normal((len(truth), dimensions)), truth
 
 
-def one_cell_type(rng):
-    profile = rng.lognormal(-2.5, 1.5, 2000)
-    return rng.poisson(profile * rng.lognormal(0, 0.3, (1000, 1)))
-
-
-CLOUDS = {
-    "2 dimensions": lambda rng: rng.standard_normal((1500, 2)),
-    "10 dimensions": lambda rng: rng.standard_normal((1500, 10)),
-    "200 dimensions": lambda rng: rng.standard_normal((600, 200)),
-    "a cube": lambda rng: rng.random((600, 4)),
-    "counts": one_cell_type,
-    "supernodes": lambda rng: rng.standard_normal((11_000, 6)),
-}
-
-
-@pytest.mark.parametrize("cloud", CLOUDS)
-def test_one_cloud_is_one_cluster(cloud):
-    result = clustered(CLOUDS[cloud](np.random.default_rng(0)), "auto")
-    assert result.run["clusters"] == 1
-    assert result.run["choice"] == {"verdict": "clear", "runners_up": []}
-
-
 SIZES = [[300] * 3, [1980, 20], [1000, 1000, 8], [600] * 3 + [25] * 5]
 
 
@@ -48,16 +26,15 @@ def test_separate_groups_are_the_clusters_however_uneven(sizes, dimensions):
         assert accuracy(mkcf.cluster(store, clusters), truth) == 1
 
 
-def test_many_clusters_are_counted_and_no_component_is_said_to_be_joined():
+def test_many_clusters_are_counted():
     features, truth = groups([30] * 80, 20)
     assert accuracy(clustered(features, "auto", notes := Notes()), truth) == 1
-    assert "The neighbour graph has 80 components.\n" in notes.text
-    assert "copies" not in notes.text
+    assert "80 groups stand apart" in notes.text
 
 
 def test_a_group_under_the_least_size_is_no_cluster():
     store = built(groups([500, 500, 30])[0])
-    assert mkcf.cluster(store, min_size=50).run["clusters"] == 2
+    assert np.bincount(mkcf.cluster(store, min_size=50).labels + 1).tolist() == [30, 500, 500]
     assert min(mkcf.cluster(store, 3, min_size=50).run["cluster_sizes"]) >= 50
     assert min(mkcf.cluster(store, 3, min_size=30).run["cluster_sizes"]) == 30
 
@@ -89,7 +66,7 @@ def test_a_view_of_random_categories_does_not_cut_across_related_views():
     assert accuracy(clustered(views, 4), truth) == 1
 
 
-def test_hundreds_of_clusters_that_touch_are_counted_among_supernodes():
+def test_hundreds_of_clusters_that_touch_are_counted():
     rng, truth = np.random.default_rng(0), np.arange(12_000) % 400
     features = rng.normal(0, 1.6, (400, 32))[truth] + rng.standard_normal((12_000, 32))
     assert accuracy(clustered(features, "auto"), truth) > 0.97

@@ -62,7 +62,7 @@ def test_tiny_inputs_get_exactly_the_clusters_asked_for(preset, samples, cluster
 @pytest.mark.parametrize("X", [np.zeros((40, 3)), np.ones((40, 3)), -np.ones((40, 40))])
 def test_data_without_structure_gives_no_nan(preset, X):
     result = mkcf.cluster(mkcf.build_kernels(X, preset=preset), 3, "out")
-    assert set(result.labels) == {0, 1, 2}
+    assert set(result.labels) - {-1} == {0, 1, 2}
     assert np.isfinite(result.confidence).all()
 
 

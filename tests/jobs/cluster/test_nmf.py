@@ -178,7 +178,9 @@ def test_degenerate_data_gets_every_cluster(preset, rows, clusters):
     x = counts(40)[0]
     x = {"zeros": x * (np.arange(40) % 2)[:, None], "copies": x[np.arange(40) % 2], "few": x[:6]}
     result = fit(x[rows], clusters, {"preset": preset}, max_iter=30)
-    assert set(result.labels) == set(range(clusters))
+    is_empty = (preset == "default") & ~x[rows].any(axis=1)
+    assert set(result.labels[~is_empty]) == set(range(clusters))
+    assert (result.labels[is_empty] == -1).all()
     assert np.isfinite(result.factors["V"]).all() and np.isfinite(result.confidence).all()
 
 
