@@ -111,7 +111,7 @@ def describe_choice(cutter: Cutter, levels: Sequence[Level], chosen: Level) -> d
     """How sure the choice is, in a word, and the numbers of clusters that come next."""
     if cutter.clouds(chosen.clusters) or not chosen.merit:
         # What the halves agree on so well may be real, though it has no valley.
-        is_doubted = chosen.beyond_chance > 1 - CLEAR
+        is_doubted = chosen.merit > 0 and chosen.beyond_chance > 1 - CLEAR
         return {"verdict": "uncertain" if is_doubted else "clear", "runners_up": []}
     rivals = others(cutter.tree, levels, chosen.clusters)
     rivals = sorted(
