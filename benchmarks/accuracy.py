@@ -16,7 +16,7 @@ from scipy.sparse import csr_array, diags_array
 
 import mkcf
 from benchmarks import datasets, peers
-from benchmarks.datasets import FAMILIES, HELD_OUT
+from benchmarks.datasets import FAMILIES, FIELD, HELD_OUT
 from benchmarks.inputs import scratch
 from benchmarks.process import table_row
 from mkcf.core.metrics import contingency, scores
@@ -41,13 +41,20 @@ class Bench:
         return path
 
     def scores(self, method, name, seeds):
-        """Each score of `method(bench, name, seed)`, as the mean over seeds."""
-        found = []
+        """Each score of `method(bench, name, seed)`, as the mean over seeds.
+
+        A method may give several clusterings. The first is scored, and `best` is the best's ARI.
+        """
+        found, is_scored = [], datasets.load(name)[1] >= 0
         for seed in range(seeds):
             path = self.folder / f"{method.__name__}-{name}-{seed}.json"
             if not path.exists():
-                labels = method(self, name, seed)
-                path.write_text(json.dumps(scores(labels, truth(name)) | {"k": len(set(labels))}))
+                clusterings = np.atleast_2d(method(self, name, seed))
+                each = [
+                    scores(apart(one)[is_scored], truth(name)[is_scored]) for one in clusterings
+                ]
+                more = {"k": int(clusterings[0].max() + 1), "best": max(one["ari"] for one in each)}
+                path.write_text(json.dumps(each[0] | more))
             found.append(json.loads(path.read_text()))
         return {score: np.mean([one[score] for one in found]) for score in found[0]}
 
@@ -66,7 +73,13 @@ def truth(name):
 
 
 def classes(name):
-    return int(truth(name).max() + 1)
+    """A sample of no class is clustered, but not scored."""
+    return len(set(datasets.load(name)[1].tolist()) - {-1})
+
+
+def apart(labels):
+    """A sample in no cluster counts as a cluster of its own."""
+    return np.where(labels < 0, labels.max() + 1 + np.arange(len(labels)), labels)
 
 
 def mistakes_caught(labels, confidence, truth):
@@ -83,8 +96,13 @@ def given(bench, name, seed):
     return mkcf.cluster(bench.store(name), classes(name), seed=seed).labels
 
 
+def unrefined(bench, name, seed):
+    return mkcf.cluster(bench.store(name), classes(name), seed=seed, max_iter=0).labels
+
+
 def auto(bench, name, seed):
-    return mkcf.cluster(bench.store(name), seed=seed).labels
+    result = mkcf.cluster(bench.store(name), seed=seed)
+    return [result.labels, *result.levels.values()]
 
 
 def with_noise(bench, name, seed):
@@ -112,15 +130,22 @@ def kernel_k_means(bench, name, seed):
 def evoc(bench, name, seed):
     from evoc import EVoC
 
-    return EVoC(random_state=seed).fit_predict(datasets.load(name)[0][0].astype(np.float32))
+    model = EVoC(random_state=seed).fit(datasets.load(name)[0][0].astype(np.float32))
+    # The samples that it calls noise count as one cluster, which suits it better.
+    return np.array([model.labels_, *model.cluster_layers_]) + 1
 
 
-# Each title's method, score and number of seeds.
+# Each title's method, score and number of seeds. With the number given, the seed changes no label.
 COLUMNS = {
-    "ACC, mkcf": (given, "acc", SEEDS),
+    "ACC": (given, "acc", 1),
+    "ACC of the cut alone": (unrefined, "acc", 1),
+    "ARI, `-k auto`": (auto, "ari", SEEDS),
+    "ARI, best level": (auto, "best", SEEDS),
+}
+FIELD_COLUMNS = {"ARI": (given, "ari", 1)} | dict(list(COLUMNS.items())[2:])
+PEER_COLUMNS = {
     "ACC, Leiden": (leiden, "acc", 1),
     "ACC, kernel k-means": (kernel_k_means, "acc", 1),
-    "ARI, `-k auto`": (auto, "ari", SEEDS),
     "ARI, Leiden at resolution 1": (leiden_auto, "ari", 1),
 }
 
@@ -133,17 +158,30 @@ def show(title, values):
     table_row(title, *(f"{value:.3f}" for value in values))
 
 
-def families(bench):
-    """The whole panel, and then the held-out third alone."""
-    for title, is_shown in (("all 52", lambda name: True), ("held out", HELD_OUT.__contains__)):
-        table_row(title, *COLUMNS, header=True)
-        means = []
-        for family, names in FAMILIES.items():
-            rows = [measured(bench, name, COLUMNS) for name in filter(is_shown, names)]
-            means.append(np.mean(rows, axis=0))
-            show(family, means[-1])
-        show("mean", np.mean(means, axis=0))
-        print()
+def by_family(bench, title, panel, columns):
+    table_row(title, *columns, header=True)
+    means = []
+    for family, names in panel.items():
+        means.append(np.mean([measured(bench, name, columns) for name in names], axis=0))
+        show(family, means[-1])
+    show("mean", np.mean(means, axis=0))
+    print()
+
+
+def broad(bench):
+    by_family(bench, "all 52", FAMILIES, COLUMNS)
+
+
+def broad_peers(bench):
+    by_family(bench, "all 52", FAMILIES, PEER_COLUMNS)
+
+
+def field(bench):
+    by_family(bench, "all 26", FIELD, FIELD_COLUMNS)
+    held_out = {family: set(names) & set(HELD_OUT) for family, names in FIELD.items()}
+    by_family(
+        bench, "held out", {f: names for f, names in held_out.items() if names}, FIELD_COLUMNS
+    )
 
 
 def by_set(bench, names, columns):
@@ -153,39 +191,32 @@ def by_set(bench, names, columns):
 
 
 def sets(bench):
-    by_set(bench, [name for names in FAMILIES.values() for name in names], COLUMNS)
+    for panel, columns in ((FAMILIES, COLUMNS), (FIELD, FIELD_COLUMNS)):
+        by_set(bench, [name for names in panel.values() for name in names], columns)
 
 
-def mnist(bench):
+def embeddings(bench):
+    columns = FIELD_COLUMNS | {"EVoC": (evoc, "ari", 1), "its best layer": (evoc, "best", 1)}
+    by_set(bench, FIELD["embeddings"], columns)
+
+
+def digits(bench):
     columns = {
-        "ACC, mkcf": (given, "acc", SEEDS),
+        "ACC": (given, "acc", 1),
         "ARI, `-k auto`": (auto, "ari", SEEDS),
         "its clusters": (auto, "k", SEEDS),
-        "ARI, EVoC": (evoc, "ari", 1),
     }
     by_set(bench, ["mnist", "usps"], columns)
 
 
 def noise(bench):
-    columns = {"ACC": (given, "acc", SEEDS), "with noise views": (with_noise, "acc", SEEDS)}
+    columns = {"ACC": (given, "acc", 1), "with noise views": (with_noise, "acc", 1)}
     by_set(bench, datasets.MULTI_VIEW, columns)
 
 
-def batches(bench):
-    """ARI against the cell types, without and with --batch."""
-    table_row("set", "no option", "`--batch`", header=True)
-    for name in ("two_protocols", "rna_mixtures"):
-        (counts,), types = datasets.load(name, shuffle=False)
-        np.save(labels := bench.folder / "batches.npy", datasets.batches(name))
-        found = []
-        for batch in (None, labels):
-            store = mkcf.build_kernels(counts, bench.folder / "cells.zarr", batch=batch, force=True)
-            results = (mkcf.cluster(store, classes(name), seed=seed) for seed in range(SEEDS))
-            found.append(np.mean([scores(result.labels, types)["ari"] for result in results]))
-        show(name, found)
-
-
-TABLES = {table.__name__: table for table in (families, sets, mnist, noise, batches)}
+TABLES = {
+    table.__name__: table for table in (broad, broad_peers, field, sets, embeddings, digits, noise)
+}
 
 
 def main():

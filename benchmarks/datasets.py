@@ -16,38 +16,58 @@ _NAMES = {
     "cells": "bladder cbmc_rna cell_lines pancreas pbmc_rna smfish worm_neuron",
     "tables": "krvs lung_small lymphoma pendigits tox171 vehicle",
 }
-# The broad panel. No default is chosen on the held-out sets: every third of each family, by name.
-FAMILIES = {family: sorted(names.split()) for family, names in _NAMES.items()}
-HELD_OUT = frozenset(name for names in FAMILIES.values() for name in names[2::3])
+_FIELD_NAMES = {
+    "families": "phages rrna16s scop40 astral95",
+    "networks": "email cora polblogs",
+    "matrices": "dud ravel hmp hgdp vowels",
+    "embeddings": "banking77 clinc150 googlenews stackoverflow agnews",
+    "measurements": "penguins iris wine wholesale geyser flowsom hipc_tcells pbmc700_pca "
+    "mix3_harmony",
+}
+FAMILIES = {family: sorted(names.split()) for family, names in _NAMES.items()}  # the broad panel
+FIELD = {family: names.split() for family, names in _FIELD_NAMES.items()}
+# About a third of each family of the field panel, on which no default was chosen.
+HELD_OUT = ("rrna16s", "polblogs", "hmp", "clinc150", "hipc_tcells", "pbmc700_pca", "wine")
 
 MULTI_VIEW = ("mfeat", "msrc", "100leaves", "bbcsport")
 
 
 def load(name, shuffle=True):
-    """A set's views (dense or CSR) or its kernels, and its labels. Many come sorted by class."""
-    if "MKCF_DATA" not in os.environ:
-        raise SystemExit("Set MKCF_DATA to the folder of labelled sets.")
-    with np.load(Path(os.environ["MKCF_DATA"]) / f"{name}.npz") as file:
+    """A set's views, kernels or distances, and its labels. Many come sorted by class."""
+    with _open(name) as file:
         labels = file["y"].ravel()
-        keys = {key.partition("_")[0] for key in file if key[0] in "XK"}
+        keys = {key.partition("_")[0] for key in file if key[0] in "XKD"}
         keys = sorted(keys, key=lambda key: (len(key), key))
         arrays = [file[key] if key in file else _sparse(file, key) for key in keys]
+        if "source" in file:
+            ends, shape = (file["source"], file["target"]), (len(labels), len(labels))
+            edges = csr_array((file["value"].astype(float), ends), shape)
+            arrays = [edges.maximum(edges.T)]
     if not shuffle:
         return arrays, labels
     order = np.random.default_rng(0).permutation(len(labels))
-    if role(name) == "kernel":
-        return [kernel[np.ix_(order, order)] for kernel in arrays], labels[order]
-    return [view[order] for view in arrays], labels[order]
+    if role(name) == "features":
+        return [view[order] for view in arrays], labels[order]
+    return [pairs[order][:, order] for pairs in arrays], labels[order]
 
 
 def batches(name):
     """Each sample's batch, in the file's own order."""
-    with np.load(Path(os.environ["MKCF_DATA"]) / f"{name}.npz") as file:
+    with _open(name) as file:
         return file["batch"]
 
 
 def role(name):
-    return "kernel" if name in FAMILIES["kernels"] else "features"
+    with _open(name) as file:
+        if "D0" in file:
+            return "distance"
+        return "kernel" if "K0" in file or "source" in file else "features"
+
+
+def _open(name):
+    if "MKCF_DATA" not in os.environ:
+        raise SystemExit("Set MKCF_DATA to the folder of labelled sets.")
+    return np.load(Path(os.environ["MKCF_DATA"]) / f"{name}.npz")
 
 
 def _sparse(file, key):

@@ -157,16 +157,8 @@ def half_edges(recipe: Recipe, ranking: Ranking, lists: Neighbors, top: int) -> 
 
 def make_kernel(recipe: Recipe, ranking: Ranking, lists: Neighbors) -> SparseKernel:
     """A whole kernel in memory."""
-    return _symmetric(half_edges(recipe, ranking, lists, 0), len(lists.indices))
-
-
-def sparse_kernel(neighbors: Indices, kappa: Floats) -> SparseKernel:
-    """Eq. 1-3, given kappa for each sample's neighbours."""
-    return _symmetric(_halves(neighbors, row_shares(kappa, neighbors), 0), len(neighbors))
-
-
-def _symmetric(edges: Found, samples: int) -> SparseKernel:
-    degree = np.zeros(samples)
+    samples = len(lists.indices)
+    edges, degree = half_edges(recipe, ranking, lists, 0), np.zeros(samples)
     add_degrees(edges, degree)
     return kernel_rows(edges, edges, 0, samples, degree)
 

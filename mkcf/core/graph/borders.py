@@ -2,6 +2,7 @@
 
 Slide a cut from the far end of one side to the far end of the other. In one cloud, whether round,
 long or bent, the weight that it crosses rises and then falls. At a real border there is a valley.
+Every graph here has the tree's places as its nodes.
 """
 
 from functools import reduce
@@ -17,10 +18,10 @@ GROUPS = 128  # of samples on each side, at most. The cut slides over whole grou
 STOPS = 32  # where the valley's floor is looked for, evenly along the way
 
 
-def valley_depth(tree: Tree, graph: Graph, split: int) -> float:
-    """How far the floor of a split's valley lies below its lower rim, as a difference of roots.
+def valley_depth(tree: Tree, graph: Graph, split: int, share: float = 1) -> float:
+    """How far the floor of a split's valley lies below this share of its lower rim.
 
-    Roots make the noise of a cut about the same at any weight. The graph's nodes are the places.
+    It is a difference of roots, whose noise is the same at any weight.
     """
     branch, groups = tree.branch(split), _groups(tree, split)
     count = int(groups[-1]) + 1
@@ -46,7 +47,7 @@ def valley_depth(tree: Tree, graph: Graph, split: int) -> float:
         sides = slice(passed - 1), slice(passed, None)
         rim, rim_weight = min(_rim(height[side], weight[side]) for side in sides)
         if 0 <= floor < rim:
-            depth = max(depth, np.sqrt(rim_weight) * (1 - np.sqrt(floor / rim)))
+            depth = max(depth, np.sqrt(rim_weight) * (np.sqrt(share) - np.sqrt(floor / rim)))
     return float(depth)
 
 

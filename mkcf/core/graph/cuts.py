@@ -10,7 +10,7 @@ from mkcf.core.graph.borders import valley_depth
 from mkcf.core.graph.edges import NO_GROUP, Edges, Graph, row_end
 from mkcf.core.graph.fusion import Fused, components
 from mkcf.core.graph.tree import grow, runs
-from mkcf.core.graph.tuning import CHANCE_DEPTH, CLEAR, PIECES, SPECK, TESTED
+from mkcf.core.graph.tuning import CHANCE_DEPTH, PIECES, SPECK, TESTED
 from mkcf.core.jit import compiled
 from mkcf.types import Floats, Indices, Labels, Mask, Positions
 
@@ -49,10 +49,10 @@ class Cutter:
         sizes = self._sizes(self._groups)
         waiting = np.count_nonzero((sizes < small) & (sizes >= self._min_size))
         disputed = splits[splits >= tree.apart][::-1][:waiting]
-        # A group that stands apart is certain, so only a clear border beats it. The splits before
-        # such a border stand with it.
+        # A group that stands apart is certain, so only a border beyond doubt beats it. The splits
+        # before such a border stand with it.
         tested = range(0, len(disputed), 1 + len(disputed) // TESTED)
-        real = (place for place in tested if self._is_real(int(disputed[place]), 1 / CLEAR))
+        real = (place for place in tested if self._is_beyond_doubt(int(disputed[place])))
         standing = splits[: len(splits) - next(real, len(disputed))]
         if len(standing) == clusters - 1:
             return self._largest(tree.ends_after(standing), clusters)
@@ -89,7 +89,8 @@ class Cutter:
         group = np.searchsorted(self._groups, self.tree.borders[inner], side="right") - 1
         divided = np.unique(group)
         largest = divided[np.argsort(-np.diff(self._groups)[divided], kind="stable")[:TESTED]]
-        return [one for one in largest.tolist() if not self._any_real(inner[group == one])]
+        tested = {one: inner[group == one][:TESTED].tolist() for one in largest.tolist()}
+        return [one for one, own in tested.items() if not any(map(self._is_real, own))]
 
     def labels(self, cut: Cut) -> Labels:
         """Each speck joins the cluster to which it is closest, if anything links it to one."""
@@ -125,7 +126,7 @@ class Cutter:
         splits = self._splits(PIECES * clusters)
         borders, is_largest = self.tree.borders[splits], labels == sizes.argmax()
         within = splits[is_largest[borders - 1] & is_largest[borders]]
-        return even if self._any_real(within, 1 / CLEAR) else labels
+        return even if any(map(self._is_beyond_doubt, within[:TESTED].tolist())) else labels
 
     def zones(self, labels: Labels) -> Labels:
         """Each cluster's zone. Clusters share one if they share a group that stands apart."""
@@ -137,13 +138,14 @@ class Cutter:
         least = max(SPECK * self.graph.nodes / clusters, self._min_size)
         return self.tree.weakest_splits(clusters, least)
 
-    def _is_real(self, split: int, margin: float) -> bool:
+    def _is_real(self, split: int) -> bool:
         """Chance makes deeper valleys in few dimensions, where the degrees vary little."""
         by_chance = np.interp(self.spread, list(CHANCE_DEPTH), list(CHANCE_DEPTH.values()))
-        return bool(split < self.tree.apart or self._depth(split) > margin * by_chance)
+        return bool(self._depth(split) > by_chance)
 
-    def _any_real(self, splits: Positions, margin: float = 1) -> bool:
-        return any(self._is_real(split, margin) for split in splits[:TESTED].tolist())
+    def _is_beyond_doubt(self, split: int) -> bool:
+        """Whether a border is real even if the halves of the samples are not asked."""
+        return split < self.tree.apart or self._depth(split, 1 / 2) > 1
 
     def _sizes(self, ends: Indices) -> Indices:
         """Of these runs. An empty sample is a run of its own, and counts as none."""

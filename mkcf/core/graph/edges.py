@@ -13,7 +13,7 @@ from typing import Any, Protocol, TypeAlias, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from mkcf.core.jit import compiled, compiled_in_place
+from mkcf.core.jit import compiled, compiled_inner
 from mkcf.core.parallel import Pool
 from mkcf.types import Indices, Labels
 
@@ -22,6 +22,7 @@ from mkcf.types import Indices, Labels
 EDGE = np.dtype([("row", "i4"), ("column", "i4"), ("affinity", "f4"), ("closeness", "f4")])
 Edges: TypeAlias = NDArray[Any]
 NO_GROUP = -1
+TINY = np.finfo(np.float32).tiny  # No edge weighs less, so that none is lost.
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -176,7 +177,7 @@ def regroup(edges: Edges, groups: Labels) -> Edges:
     return kept[:count] if count > 0.9 * len(edges) else kept[:count].copy()
 
 
-@compiled_in_place
+@compiled_inner
 def row_end(edges: Edges, first: int) -> int:
     """Where the row of this edge ends."""
     last = first
@@ -190,10 +191,11 @@ def _deal(edges: Edges, tops: NDArray[np.int64]) -> tuple[Edges, NDArray[np.int6
     """The edges sorted by the block of their row, and where each block's start and end."""
     blocks = np.empty(len(edges), np.int32)
     ends = np.zeros(len(tops) + 1, np.int64)
-    block = 0
     for place in range(len(edges)):
-        if not place or edges[place].row != edges[place - 1].row:
-            block = np.searchsorted(tops, edges[place].row, side="right") - 1
+        block, last = 0, len(tops)  # a binary search
+        while last - block > 1:
+            middle = (block + last) // 2
+            block, last = (middle, last) if tops[middle] <= edges[place].row else (block, middle)
         blocks[place] = block
         ends[block + 1] += 1
     ends = np.cumsum(ends)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mkcf.catalog import Links, Ranking, Recipe
-from mkcf.core.graph.edges import Edges, Graph, Workspace, block_edges, join, make_edges
+from mkcf.core.graph.edges import TINY, Edges, Graph, Workspace, block_edges, join, make_edges
 from mkcf.core.graph.tuning import (
     AGREEMENT_POWER,
     BRIDGE_WEIGHT,
@@ -19,7 +19,7 @@ from mkcf.core.jit import compiled
 from mkcf.core.kernels import list_shares
 from mkcf.core.neighbors.lists import NONE, Neighbors
 from mkcf.spans import spans
-from mkcf.types import Floats, Indices, Labels, Mask, Reals
+from mkcf.types import Floats, Indices, Labels, Mask, Reals, Singles
 
 SOME_PAIRS = 2**16  # stand for all the listed ones
 
@@ -71,10 +71,14 @@ class Array:
 
         With `flatten`, a list's first ranks count for less. `only` picks the lists to use.
         """
+        if only is None:
+            around, list_weights = self._around(self.links_within(0))
+        else:
+            around, list_weights = join([]), only.astype(np.float32)
 
-        def edges_of(rows: slice | Edges) -> Edges:
-            if not isinstance(rows, slice):
-                return rows
+        def edges_of(rows: slice | None) -> Edges:
+            if rows is None:
+                return around
             block = self._lists.read(rows)
             shares = np.zeros(block.indices.shape)
             for recipe, weight in self._lists.kernels.items():
@@ -83,21 +87,17 @@ class Array:
             if flatten:
                 shares = np.sqrt(shares)
                 shares /= np.maximum(shares.sum(axis=1, keepdims=True), 1e-300)
-            if only is not None:
-                shares *= only[rows, None]
-            is_edge = shares > np.finfo(np.float32).tiny
+            shares *= list_weights[rows, None]
+            is_edge = shares > TINY
             return self._edges(_pairs(rows, block, is_edge), shares[is_edge] / 2)
 
-        items: list[slice | Edges] = [*self._spans]
-        if only is None:
-            items.append(self._around(self.links_within(0.0)))
-        return Graph(edges_of, items, self._edge_counts, self._workspace)
+        return Graph(edges_of, [*self._spans, None], self._edge_counts, self._workspace)
 
     def bridges(self, groups: Labels) -> Edges:
         """Edges between groups that the lists may leave apart only because they are short."""
         forest = self.forest()
         nearest = forest.take(groups[forest.first] != groups[forest.second])
-        around = [self._around(self.links_within(gap)) for gap in self.gaps[:1]]
+        around = [self._around(self.links_within(gap))[0] for gap in self.gaps[:1]]
         return join([self._edges(nearest, BRIDGE_WEIGHT), *around])
 
     def forest(self) -> Links:
@@ -129,29 +129,30 @@ class Array:
             self._best = max(self._best, float(self._diagonal.max()))
         return Links(*map(np.concatenate, zip(*taken, strict=True)))
 
-    def _around(self, copies: Links) -> Edges:
-        """The edges around the groups that these links join, spread over the groups' members."""
-        if not len(copies.values):
-            return join([])
-        groups = components(len(self.has_list), [copies])
-        found = self._lists.around_copies(groups)
+    def _around(self, copies: Links) -> tuple[Edges, Singles]:
+        """The edges around the groups that these links join, and what each list then weighs."""
+        samples = len(self.has_list)
+        groups = components(samples, [copies])
+        found = self._lists.around_copies(groups) if len(copies.values) else None
         if not found:
-            return join([])
+            return join([]), np.ones(samples, np.float32)
         pairs, weights = found
-        counts = np.ceil(weights).astype(np.int64)
+        sizes = np.bincount(groups)
+        given_away = np.bincount(groups[pairs.first], weights, len(sizes)) / sizes
+        # A pair's weight is spread over the members of its two groups, who take turns. Each
+        # gets several edges, if that many fit in a block.
+        counts = np.ceil(min(4, 1 + block_edges(samples) // samples) * weights).astype(np.int64)
         pairs = pairs.take(np.repeat(np.arange(len(counts)), counts))
-        members, sizes = np.argsort(groups, kind="stable"), np.bincount(groups)
-        starts, turns = np.cumsum(sizes) - sizes, np.arange(counts.sum())
-        first, second = (
-            members[starts[groups[end]] + turns % sizes[groups[end]]] for end in pairs[:2]
-        )
-        return self._edges(
-            Links(first, second, pairs.values), np.repeat(weights / counts, counts) / 2
-        )
+        members, starts = np.argsort(groups, kind="stable"), np.cumsum(sizes) - sizes
+        ends = groups[np.array(pairs[:2])]
+        first, second = members[starts[ends] + np.arange(counts.sum()) % sizes[ends]]
+        affinity = np.repeat(weights / np.maximum(counts, 1), counts) / 2
+        edges = self._edges(Links(first, second, pairs.values), affinity)
+        return edges, (1 - given_away).astype(np.float32)[groups]
 
     def _edges(self, pairs: Links, affinity: Floats | float) -> Edges:
         gain = self._median / np.maximum(self._lengths(pairs), self._median / MOST_GAIN)
-        closeness = np.maximum(affinity * gain, np.finfo(np.float32).tiny)
+        closeness = np.maximum(affinity * gain, TINY)
         return make_edges(pairs.first, pairs.second, affinity, closeness)
 
     def _is_edge(self, block: Neighbors) -> Mask:
@@ -248,9 +249,8 @@ def _sum_of(graphs: list[Graph], weights: Floats) -> Graph:
 
 def _rescaled(edges: Edges, affinity: Reals) -> Edges:
     """The edges with another affinity, and the same gain for their length."""
-    tiny = np.finfo(np.float32).tiny
-    gain = edges["closeness"] / np.maximum(edges["affinity"], tiny)
-    edges["closeness"] = np.maximum(gain * affinity, tiny)
+    gain = edges["closeness"] / np.maximum(edges["affinity"], TINY)
+    edges["closeness"] = np.maximum(gain * affinity, TINY)
     edges["affinity"] = affinity
     return edges
 

@@ -9,6 +9,7 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from mkcf.core.graph.cuts import Cut, Cutter, attach
 from mkcf.core.graph.edges import NO_GROUP, Edges, Graph, join, row_end
@@ -63,19 +64,27 @@ def judge(
     edges = join(graph.map(lambda block: block[is_probe[block["row"]]]))
     # A hub is everyone's neighbour, so its vote says little.
     edges["closeness"] /= graph.degree[edges["column"]]
-    stability = np.zeros(len(counts))
-    for _ in range(halvings if len(edges) else 0):
+    groups = runs(tree.ends(tree.apart))
+    of_probes = groups[np.unique(edges["row"])]
+    # A level that divides no group needs no halves.
+    inner = [count for count in counts if _divides_a_group(tree, count)]
+    agreement = np.zeros(len(inner))
+    for _ in range(halvings if len(inner) and len(edges) else 0):
         is_first = draw(graph.nodes // 2)
-        first, second = (_votes(cutter, half, edges, counts) for half in (is_first, ~is_first))
-        stability += np.array(list(map(_rand_index, first, second))) / halvings
-    stability = np.where(np.equal(counts, 1), 1, np.maximum(stability, 0))
+        halves = (_votes(graph, groups, half, edges, inner) for half in (is_first, ~is_first))
+        agreement += [_rand_index(*pair, of_probes) for pair in zip(*halves, strict=True)]
+    stability, smoothed = np.ones((2, len(counts)))
+    if inner:
+        is_inner = np.isin(counts, inner)
+        stability[is_inner] = np.maximum(agreement / halvings, 0)
+        smoothed[is_inner] = _smoothed(stability[is_inner], inner)
 
     measures = [_measure(tree, graph, edges, count) for count in counts]
     inside, modularity, size = np.transpose(measures)
     # Halves agree by chance: on small clusters, and in few dimensions, where degrees vary little.
     least, small, flat = CHANCE_STABILITY
     chance = np.maximum(least, small / np.sqrt(size) + min(flat / cutter.spread**2, 1 / 2))
-    beyond_chance = np.maximum(_smoothed(stability, counts) - chance, 0)
+    beyond_chance = np.maximum(smoothed - chance, 0)
     # Clusters that no edge joins pay nothing for their number.
     thrift = np.array(counts) ** -np.minimum(1 - inside, THRIFT)
     merit = np.cbrt(beyond_chance) * modularity * thrift
@@ -84,11 +93,8 @@ def judge(
 
 def choose(tree: Tree, levels: Sequence[Level]) -> Level:
     """The best level among those that keep apart what stands apart."""
-
-    def is_fine_enough(level: Level) -> bool:
-        return bool((_splits(tree, level.clusters + 1)[-1:] >= tree.apart).all())
-
-    return max(filter(is_fine_enough, levels), key=lambda level: level.merit, default=levels[-1])
+    fine_enough = (one for one in levels if _divides_a_group(tree, one.clusters + 1))
+    return max(fine_enough, key=lambda level: level.merit, default=levels[-1])
 
 
 def others(tree: Tree, levels: Sequence[Level], clusters: int) -> list[Level]:
@@ -190,6 +196,10 @@ def _splits(tree: Tree, count: int) -> Positions:
     return tree.weakest_splits(count, SPECK * len(tree.order) / count)
 
 
+def _divides_a_group(tree: Tree, count: int) -> bool:
+    return bool((_splits(tree, count) >= tree.apart).any())
+
+
 def _natural_counts(tree: Tree) -> list[int]:
     """Those of the plain groups and, from each range, the one after which linkage rises most."""
     steps = np.arange(1, np.log(len(tree.order)) / np.log(LEVEL_STEP))
@@ -219,17 +229,21 @@ def _measure(tree: Tree, graph: Graph, edges: Edges, count: int) -> tuple[float,
     return inside, max(0.0, inside - float(np.sum((volume / volume.sum()) ** 2))), typical
 
 
-def _votes(cutter: Cutter, half: Mask, edges: Edges, counts: Sequence[int]) -> list[Labels]:
+def _votes(
+    graph: Graph, groups: Labels, half: Mask, edges: Edges, counts: Sequence[int]
+) -> list[Labels]:
     """At each level of a half's own tree, the piece to which each row of the edges is closest."""
     numbers = np.where(half, np.cumsum(half, dtype=np.int32) - 1, np.int32(NO_GROUP))
-    groups = runs(cutter.tree.ends(cutter.tree.apart))[half]
-    tree = grow(cutter.graph.contract(numbers), [groups])
+    tree = grow(graph.contract(numbers), [groups[half]])
     places = np.append(tree.places(), np.int32(NO_GROUP))[numbers[edges["column"]]]
+    places[groups[edges["row"]] != groups[edges["column"]]] = NO_GROUP
     # With each row's voters sorted by place, those of one piece come together at every level.
     order = np.lexsort((places, edges["row"]))
     voters = edges[order]
     voters["column"] = places[order]
-    return [_closest(voters, runs(tree.ends_after(_splits(tree, count)))) for count in counts]
+    apart = tree.ends(tree.apart)
+    all_ends = (np.union1d(tree.ends_after(_splits(tree, count)), apart) for count in counts)
+    return [_closest(voters, runs(ends)) for ends in all_ends]
 
 
 @compiled
@@ -252,20 +266,27 @@ def _closest(voters: Edges, pieces: Labels) -> Labels:
     return closest[:rows].copy()
 
 
-def _rand_index(first: Labels, second: Labels) -> float:
-    """The adjusted Rand index of the samples that both have labelled."""
+def _rand_index(first: Labels, second: Labels, groups: Labels) -> float:
+    """The Rand index of the samples that both have labelled, adjusted for chance in each group.
+
+    So agreeing on the groups that stand apart earns nothing.
+    """
     is_known = (first != NO_GROUP) & (second != NO_GROUP)
-    first, second = first[is_known], second[is_known]
+    first, second, groups = first[is_known], second[is_known], groups[is_known]
+
+    def pairs_in_each_group(labels: NDArray[np.integer]) -> Floats:
+        _, examples, sizes = np.unique(labels, return_index=True, return_counts=True)
+        return np.bincount(groups[examples], sizes * (sizes - 1.0), groups.max(initial=0) + 1)
+
     joint = first.astype(np.int64) * (1 + second.max(initial=0)) + second
-    all_sizes = (np.unique(labels, return_counts=True)[1] for labels in (joint, first, second))
-    both, one, other = (float(sizes @ (sizes - 1)) for sizes in all_sizes)
-    by_chance = one * other / max(1, len(first) * (len(first) - 1))
-    most = (one + other) / 2 - by_chance
-    return (both - by_chance) / most if most else 1.0
+    both, one, other, every = map(pairs_in_each_group, (joint, first, second, groups))
+    by_chance = np.sum(one * other / np.maximum(every, 1))
+    most = (one + other).sum() / 2 - by_chance
+    return float((both.sum() - by_chance) / most) if most > 1e-9 * by_chance else 1.0
 
 
 def _smoothed(stability: Floats, counts: Sequence[int]) -> Floats:
-    """Half of each is that of the levels beside it, if those are near. One cluster is like none."""
+    """Half of each is that of the levels beside it, if those are near."""
     is_near = np.divide(counts[1:], counts[:-1]) <= DIFFERENT
     before = np.append(stability[0], np.where(is_near, stability[:-1], stability[1:]))
     after = np.append(np.where(is_near, stability[1:], stability[:-1]), stability[-1])

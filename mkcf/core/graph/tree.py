@@ -11,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from mkcf.core.graph.edges import Edges, Graph, join, regroup
+from mkcf.core.graph.edges import TINY, Edges, Graph, join, regroup
 from mkcf.core.graph.tuning import MANY_EDGES, TOLERANCES
-from mkcf.core.jit import compiled
+from mkcf.core.jit import compiled, compiled_inner
 from mkcf.types import Indices, Labels, Positions, Singles
 
 NOBODY = -1
@@ -216,10 +216,9 @@ def _find_nearest(
     edges: Edges, volume: Singles, parts: Labels, nearest: Indices, linkage: Singles
 ) -> None:
     """Each row's strongest link within its part. A hash breaks ties, so that no row is favoured."""
-    tiny = np.finfo(np.float32).tiny
     for edge in edges:
         row, column = edge.row, edge.column
-        strength = max(edge.closeness / volume[row] / volume[column], tiny)
+        strength = max(edge.closeness / volume[row] / volume[column], TINY)
         if strength < linkage[row] or parts[row] != parts[column]:
             continue
         if strength > linkage[row] or _hash(row, column) > _hash(row, nearest[row]):
@@ -227,7 +226,7 @@ def _find_nearest(
             linkage[row] = strength
 
 
-@compiled
+@compiled_inner
 def _hash(one: int, other: int) -> np.uint64:
     mixed = (np.uint64(min(one, other)) << np.uint64(32)) | np.uint64(max(one, other))
     mixed *= np.uint64(0x9E3779B97F4A7C15)

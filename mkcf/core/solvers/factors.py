@@ -34,7 +34,9 @@ def _fill_top(indptr: Indices, indices: Indices, data: Reals, top: NDArray[np.in
         zero_row = 0
         for rank in range(len(top)):
             if rank < len(rows):
-                place = values.argmax()
+                place = 0
+                for other in range(len(rows)):
+                    place = other if values[other] > values[place] else place
                 top[rank, column] = rows[place]
                 values[place] = -1
                 continue

@@ -15,7 +15,7 @@ from scipy.sparse import csr_array
 from mkcf.core.graph.cuts import keep_clusters
 from mkcf.core.graph.edges import NO_GROUP, Edges, Graph, row_end
 from mkcf.core.graph.tuning import SHARES
-from mkcf.core.jit import compiled, compiled_in_place
+from mkcf.core.jit import compiled, compiled_in_place, compiled_inner
 from mkcf.core.solvers.smkcf import polar
 from mkcf.types import Floats, Indices, Labels, Singles
 
@@ -145,7 +145,7 @@ class _Row(NamedTuple):
         return cls(np.zeros(ZONE), np.empty(ZONE + 1, np.int32))
 
 
-@compiled_in_place
+@compiled_inner
 def _multiply(edges: Edges, scale: Singles, zones: Zones, X: ShortRows, product: _Row) -> int:
     """The row of K X that has these edges, within its zone. Returns how many columns it touched.
 
@@ -174,7 +174,7 @@ def _multiply(edges: Edges, scale: Singles, zones: Zones, X: ShortRows, product:
     return count
 
 
-@compiled_in_place
+@compiled_inner
 def _keep(X: ShortRows, row: int, column: int, value: float) -> None:
     """Put an entry in a row, if it is among the largest."""
     share = SHARES
@@ -255,7 +255,7 @@ def _step(
     return linear
 
 
-@compiled_in_place
+@compiled_inner
 def _entry(X: ShortRows, row: int, column: int) -> float:
     for share in range(SHARES):
         if X.columns[row, share] == column:

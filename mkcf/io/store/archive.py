@@ -41,7 +41,7 @@ class ArchiveWriter:
         self.path = path
         self._arrays: dict[str, _ArrayWriter] = {}
 
-    def create(
+    def _create(
         self, name: str, shape: tuple[int, ...], dtype: Any, rows: int | None = None
     ) -> "_ArrayWriter":
         """A new array with at most so many rows."""
@@ -59,7 +59,7 @@ class ArchiveWriter:
         self, name: str, shape: tuple[int, ...], dtype: Any, rows: int | None = None
     ) -> Iterator[Callable[[NDArray[Any]], None]]:
         """A function that adds rows to a new array, which ends where they do."""
-        array = self.create(name, shape, dtype, rows)
+        array = self._create(name, shape, dtype, rows)
         yield array.append
         array.flush()
 
@@ -92,9 +92,6 @@ class _ArrayWriter:
         self._blank = "" if dtype.hasobject else dtype.type(0).item()
         self._chunk: NDArray[Any] | None = None  # being filled
         self._rows, self.chunks = 0, chunks
-
-    def __setitem__(self, rows: slice, values: NDArray[Any]) -> None:
-        self.append(values)
 
     def append(self, values: NDArray[Any]) -> None:
         while values.size:

@@ -1,6 +1,7 @@
 """A result folder, as docs/formats.md specifies it."""
 
 import json
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -94,9 +95,10 @@ def fill_result_folder(folder: Path, result: Result, store: Store) -> None:
             for part in ("data", "indices", "indptr"):
                 factors.put(f"{name}/{part}", getattr(array, part))
         else:
-            stored = factors.create(name, array.shape, array.dtype)
-            for rows in spans(array.shape[0], stored.chunks[0]):
-                stored[rows] = dense(array[rows])
+            height = max(1, archive.CHUNK_BYTES // (8 * math.prod(array.shape[1:])))
+            with factors.appending(name, array.shape, array.dtype) as append:
+                for rows in spans(array.shape[0], height):
+                    append(dense(array[rows]))
     factors.seal({"format": FACTORS_KIND, "format_version": FORMAT_VERSION})
     run = {"format": KIND, "format_version": FORMAT_VERSION} | result.run
     (folder / "run.json").write_text(json.dumps(run, indent=2, allow_nan=False) + "\n", "utf-8")

@@ -9,6 +9,7 @@ from scipy.sparse import csr_array, vstack
 
 from mkcf.catalog import Links
 from mkcf.core.features.scaling import squared_lengths
+from mkcf.core.graph.tuning import SPECK
 from mkcf.io.sources.row_blocks import reading_memory, row_blocks
 from mkcf.io.store.store import Store
 from mkcf.jobs.views import load_embedding, load_view
@@ -29,8 +30,8 @@ def around_copies(store: Store, ranking: int, groups: Labels) -> tuple[Links, Fl
     """Pairs from each group to the nearest others, with scores for values, and their weights."""
     about, width, sizes = store.rankings[ranking], store.neighbors, np.bincount(groups)
     views = [n for n, view in enumerate(store.views) if view.kept and view.name == about.source]
-    fills_list = sizes > width / 4  # the narrowest kernel's
-    if not views or about.measure != "sqeuclidean" or sizes[fills_list].sum() < len(groups) / 10:
+    fills_list = sizes > width / 4  # as wide as the narrowest kernel
+    if not views or about.measure != "sqeuclidean" or sizes[fills_list].sum() < SPECK * len(groups):
         return None
     members = store.members(about.source)
     present = np.arange(len(groups)) if members is None else members
@@ -46,7 +47,10 @@ def around_copies(store: Store, ranking: int, groups: Labels) -> tuple[Links, Fl
     # A sample would list those of its own group and of the others, the near ones more.
     own, others = sizes[groups[samples]], sizes[groups[samples[nearest]]]
     pull = others * np.exp(-4 * squares / np.maximum(squares[:, -1:], 1e-300))
-    weights = pull * (own / (own + pull.sum(axis=1)))[:, None]
+    crowd = (own + pull.sum(axis=1))[:, None]
+    weights = pull * own[:, None] / crowd
+    # In a crowd of many lists' length, the next group is as many lists away.
+    squares *= np.maximum(crowd / width, 1) ** 2
     pairs = Links(np.repeat(samples, nearest.shape[1]), samples[nearest].ravel(), -squares.ravel())
     is_needed = fills_list[groups[pairs.first]]
     return pairs.take(is_needed), weights.ravel()[is_needed]

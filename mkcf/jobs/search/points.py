@@ -29,7 +29,7 @@ from mkcf.jobs.search.on_disk import ScratchLists
 from mkcf.jobs.views import SPARSE_DENSITY, block_memory, pieces
 from mkcf.memory import MIB
 from mkcf.spans import length, spans
-from mkcf.types import Block, Indices, Labels, Mask, Points, Singles
+from mkcf.types import Block, Indices, Labels, Points, Positions, Singles
 
 PANEL_LISTS = 4  # a panel's lists, and what is found in them
 SPARSE_ENTRY_BYTES = 32  # in a panel, with its inverted index and the making of that
@@ -71,19 +71,21 @@ def plan_pass(source: Source, room: int, threads: int) -> tuple[int, int]:
     return threads, reading_memory(source) + spare - (threads - 1) * block_memory(source)
 
 
-def _mean_nothing(zero_rows: int, rows: int, embedding: Embedding) -> bool:
+def _mean_nothing(zero_rows: int, rows: int, nonzero: int, embedding: Embedding) -> bool:
     """Whether rows that are all zero are empty, or else points that happen to lie at the origin."""
     if rows - zero_rows < 2:
         return False
     if embedding.unit_rows or embedding.sparse:
         return True
-    return zero_rows > 1 and embedding.features > FEW_COORDINATES
+    # Where zeros are ordinary values, as in yes/no answers, so is a row of them.
+    zeros_are_rare = nonzero > 0.9 * (rows - zero_rows) * embedding.features
+    return zero_rows > 1 and embedding.features > FEW_COORDINATES and zeros_are_rare
 
 
 class _Embedded(NamedTuple):
     points: Points
     hashes: NDArray[np.uint64]
-    zero: Mask  # which rows were all zero
+    filled: Positions  # how many values of each row were not zero
     squares: float  # the sum over all coordinates
 
 
@@ -116,10 +118,13 @@ class ScratchPoints:
         entries, dtype = (nonzero + 2 * count, np.float64) if self.sparse else (None, np.float32)
         self.rows = ScratchRows(context.scratch, (count, self.dimensions), dtype, entries)
         self.samples = np.arange(count, dtype=np.int32)
+        self._nonzero = 0  # values, in all the rows
         hashes = self._write(view, embedding, context)
         if context.keep_points and embedding.axes is not None:
             context.keep_points(self.rows)  # they are small, and slow to compute again
-        is_empty = not keeps_zeros and _mean_nothing(len(self.zero_rows), count, embedding)
+        is_empty = not keeps_zeros and _mean_nothing(
+            len(self.zero_rows), count, self._nonzero, embedding
+        )
         self.empty_rows = self.zero_rows if is_empty else self.zero_rows[:0]
         if keeps_copies:
             hashes = np.arange(count, dtype=np.uint64)  # so that no two rows count as copies
@@ -188,12 +193,14 @@ class ScratchPoints:
 
         def embed(rows: tuple[Block, Labels | None]) -> _Embedded:
             block, points = rows[0], embedding.embed(*rows)
-            filled = np.diff(block.indptr) if isinstance(block, csr_array) else block.any(axis=1)
+            filled = (
+                np.diff(block.indptr) if isinstance(block, csr_array) else (block != 0).sum(axis=1)
+            )
             values = points.data if isinstance(points, csr_array) else points.ravel()
             np.clip(values, -FARTHEST, FARTHEST, out=values)
             values += 0  # turns -0.0 into 0.0, so that equal rows have equal hashes
             squares = np.einsum("i,i->", values, values, dtype=np.float64)
-            return _Embedded(points, hash_rows(points), filled == 0, float(squares))
+            return _Embedded(points, hash_rows(points), filled, float(squares))
 
         source = view.source
         threads, reading = plan_pass(source, context.room, context.pool.threads)
@@ -203,7 +210,8 @@ class ScratchPoints:
             for embedded in context.pool.map(embed, blocks, threads):
                 self.rows.append(embedded.points)
                 hashes.append(embedded.hashes)
-                zero.append(embedded.zero)
+                zero.append(embedded.filled == 0)
+                self._nonzero += int(embedded.filled.sum())
                 total += embedded.points.sum(axis=0, dtype=np.float64)
                 squares += embedded.squares
                 advance(len(embedded.hashes))

@@ -6,8 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.sparse import csr_array
 
-from mkcf.core.kernels import multiply_rows, sparse_kernel
-from mkcf.core.neighbors.lists import NONE
+from mkcf.catalog import Ranking, Recipe
+from mkcf.core.kernels import make_kernel, multiply_rows
+from mkcf.core.neighbors.lists import NONE, Neighbors
 from mkcf.core.parallel import Pool
 from mkcf.core.solvers import smkcf
 from mkcf.core.solvers.factors import assign
@@ -19,7 +20,8 @@ from tests.helpers import blobs, gaussian_kernel
 def fast_kernel(kappa, chosen):
     chosen = np.ascontiguousarray(chosen, np.int32)
     values = np.take_along_axis(kappa, chosen, axis=1)
-    return sparse_kernel(chosen, values)
+    lists = Neighbors(chosen, values, np.diagonal(kappa))
+    return make_kernel(Recipe("K", 0, chosen.shape[1], "raw"), Ranking("K", "similarity"), lists)
 
 
 def matrix(kernel):

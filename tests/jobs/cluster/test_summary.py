@@ -26,7 +26,6 @@ def with_zero_rows():
     ("data", "role", "count"),
     [
         (with_zero_rows(), "features", 30),
-        (np.ones((100, 3)), "features", 100),
         (np.ones((100, 100)), "kernel", 100),
     ],
 )
@@ -47,3 +46,8 @@ def test_clusters_that_follow_the_stacked_files_are_pointed_out(shift, options, 
     store = built(["first.npy", "second.npy"], stack=True, **options)
     mkcf.cluster(store, 2, reporter=(warnings := Warnings()))
     assert ("--batch input" in warnings.text) == warns
+
+
+def test_identical_rows_are_one_cluster():
+    result = mkcf.cluster(built(np.ones((100, 3))))
+    assert result.run["cluster_sizes"] == [100]
