@@ -5,6 +5,7 @@ accidents of the sample. Every graph here has the tree's places as its nodes.
 """
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -71,8 +72,9 @@ def judge(
     agreement = np.zeros(len(inner))
     for _ in range(halvings if len(inner) and len(edges) else 0):
         is_first = draw(graph.nodes // 2)
-        halves = (_votes(graph, groups, half, edges, inner) for half in (is_first, ~is_first))
-        agreement += [_rand_index(*pair, of_probes) for pair in zip(*halves, strict=True)]
+        first = _votes(graph, groups, is_first, edges, inner)
+        second = _votes(graph, groups, ~is_first, edges, inner)
+        agreement += list(map(partial(_rand_index, of_probes), first, second))
     stability, smoothed = np.ones((2, len(counts)))
     if inner:
         is_inner = np.isin(counts, inner)
@@ -266,7 +268,7 @@ def _closest(voters: Edges, pieces: Labels) -> Labels:
     return closest[:rows].copy()
 
 
-def _rand_index(first: Labels, second: Labels, groups: Labels) -> float:
+def _rand_index(groups: Labels, first: Labels, second: Labels) -> float:
     """The Rand index of the samples that both have labelled, adjusted for chance in each group.
 
     So agreeing on the groups that stand apart earns nothing.

@@ -62,7 +62,8 @@ class Problem:
         least = held + max(passing, solver_memory)
         spare = self.budget.grant("This clustering", least) - least
         threads = min(self.pool.threads, 1 + spare // thread)
-        room = spare - (threads - 1) * thread
+        # Blocks come and go, and the allocator cannot reuse every gap that they leave.
+        room = (spare - (threads - 1) * thread) * 2 // 3
         if solver_memory:  # It makes better use of the memory than the edges would.
             room = min(room // 4, 64 * MIB)
             self.budget = self.budget.less(held + room)

@@ -20,7 +20,11 @@ from tests.helpers import blobs, gaussian_kernel
 def fast_kernel(kappa, chosen):
     chosen = np.ascontiguousarray(chosen, np.int32)
     values = np.take_along_axis(kappa, chosen, axis=1)
-    lists = Neighbors(chosen, values, np.diagonal(kappa))
+    return raw_kernel(chosen, values)
+
+
+def raw_kernel(chosen, values):
+    lists = Neighbors(chosen, values, np.zeros(len(chosen)))
     return make_kernel(Recipe("K", 0, chosen.shape[1], "raw"), Ranking("K", "similarity"), lists)
 
 
@@ -97,7 +101,7 @@ def test_threads_change_no_bit():
     rng, samples = np.random.default_rng(0), 9000
     chosen = ((np.arange(samples)[:, None] + rng.permutation(500)[:8] + 1) % samples).astype("i4")
     values = rng.random(chosen.shape)
-    kernel = sparse_kernel(chosen, values)
+    kernel = raw_kernel(chosen, values)
     start, ends = rng.random((samples, 40)), []
     for threads in (1, 3):
         with Pool(threads) as pool:
