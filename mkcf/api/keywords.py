@@ -36,13 +36,15 @@ class ReadKeywords(TypedDict, total=False):
         role: What square arrays hold, if not plain kernels.
         delimiter: What separates a table's fields: a character, "tab" or "space".
         header: Whether a table's first row holds names.
-        id_column: The column of ids: its name, its number from 1, or "none".
+        id_column: The column of ids: its name, its number from 1, or "none". With
+            `layout="edges"`, the two ends, as "A,B".
         drop_columns: The names or numbers of columns to leave out.
         encoding: A table's text encoding.
         layout: How a matrix of pairs is laid out, if it is not a full square.
         value_column: The column of an edge list that holds the values.
         ids: A file with one id a line.
-        missing: "skip" takes NaN for no neighbour, and a row of NaN for an absent sample.
+        missing: "skip" takes NaN for no neighbour or, in features, for a value that was not
+            measured. A row of NaN is an absent sample.
         transpose: Whether the samples are the columns of each table or plain array.
         stack: Whether the inputs hold different samples of the same features.
         join: Keep the samples that are in all views ("inner"), or in any ("outer").

@@ -29,7 +29,7 @@ _FLAGS = {
     "layout": Annotated[Layout | None, Option(help="Pairs: how they are laid out, if not square.")],
     "value_column": _text("COLUMN", "Edges: the values' name, or number from 1."),
     "missing": Annotated[
-        Missing | None, Option(help="NaN is no neighbour, and a row of NaN an absent sample.")
+        Missing | None, Option(help="Take NaN for no neighbour, or for a value not measured.")
     ],
     "ids": _text("FILE", "The samples' ids, one a line."),
     "transpose": _switch("--transpose", "The samples are the columns."),
@@ -43,7 +43,7 @@ _FLAGS = {
         bool | None,
         Option("--header/--no-header", help="Tables: whether row 1 holds names."),
     ],
-    "id_column": _text("COLUMN", "Tables: the ids' name, number from 1, or none."),
+    "id_column": _text("COLUMN", "Tables: the ids' name, number from 1, or none. Edges: A,B."),
     "drop_columns": _text("COLUMN,...", "Tables: names or numbers to leave out."),
     "encoding": Annotated[str, Option(metavar="NAME", help="Tables: the text's encoding.")],
 }
