@@ -163,7 +163,7 @@ def attach(graph: Graph, labels: Labels, parents: Labels | None = None) -> Label
     parents = np.zeros(graph.nodes, np.int32) if parents is None else parents
     while True:
         spread = labels.copy()
-        graph.run(_spread, labels, parents, spread)
+        graph.run(_spread, labels, int(labels.max()) + 1, parents, spread)
         if np.array_equal(spread, labels):
             return labels
         labels = spread
@@ -199,8 +199,8 @@ def inside(graph: Graph, labels: Labels) -> Floats:
 
 
 @compiled
-def _spread(edges: Edges, labels: Labels, parents: Labels, spread: Labels) -> None:
-    totals = np.zeros(labels.max() + 2)  # for each label; the last is that of NO_GROUP
+def _spread(edges: Edges, labels: Labels, count: int, parents: Labels, spread: Labels) -> None:
+    totals = np.zeros(count + 1)  # for each label; the last is that of NO_GROUP
     first = 0
     while first < len(edges):
         row, last = edges[first].row, row_end(edges, first)

@@ -198,7 +198,8 @@ def _deal(edges: Edges, tops: NDArray[np.int64]) -> tuple[Edges, NDArray[np.int6
             block, last = (middle, last) if tops[middle] <= edges[place].row else (block, middle)
         blocks[place] = block
         ends[block + 1] += 1
-    ends = np.cumsum(ends)
+    for block in range(len(tops)):
+        ends[block + 1] += ends[block]
     cursors = ends.copy()
     dealt = np.empty_like(edges)
     for place in range(len(edges)):
@@ -213,15 +214,19 @@ def _summed(edges: Edges, top: int, counts: Indices, degree: NDArray[np.float32]
 
     `counts` and `degree` are zero, and are filled in. They start at row `top`.
     """
+    longest = 0
     for edge in edges:
         counts[edge.row - top] += 1
-    ends = np.cumsum(counts) - counts  # of what has been placed
+        longest = max(longest, counts[edge.row - top])
+    ends = np.zeros(len(counts), np.int64)  # of what has been placed in each row
+    for row in range(1, len(counts)):
+        ends[row] = ends[row - 1] + counts[row - 1]
     by_row = np.empty_like(edges)
     for edge in edges:
         by_row[ends[edge.row - top]] = edge
         ends[edge.row - top] += 1
     # A hash table says where the row already has a column. What earlier rows left in it is stale.
-    table = np.full(4 * counts.max() if len(edges) else 0, -1, np.int32)
+    table = np.full(4 * longest, -1, np.int32)
     kept = 0
     for row in range(len(counts)):
         first, slots = kept, np.uint64(4 * counts[row])

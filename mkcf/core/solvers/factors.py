@@ -31,16 +31,17 @@ def _fill_top(indptr: Indices, indices: Indices, data: Reals, top: NDArray[np.in
     for column in range(top.shape[1]):
         rows = indices[indptr[column] : indptr[column + 1]]
         values = data[indptr[column] : indptr[column + 1]].copy()
-        zero_row = 0
-        for rank in range(len(top)):
-            if rank < len(rows):
-                place = 0
-                for other in range(len(rows)):
-                    place = other if values[other] > values[place] else place
-                top[rank, column] = rows[place]
-                values[place] = -1
-                continue
-            while zero_row in rows:
+        for rank in range(min(len(top), len(rows))):
+            place = 0
+            for other in range(len(rows)):
+                place = other if values[other] > values[place] else place
+            top[rank, column] = rows[place]
+            values[place] = -1
+        # The first rows that are zero fill the rest. Those that are not zero come in order.
+        zero_row = passed = 0
+        for rank in range(len(rows), len(top)):
+            while passed < len(rows) and rows[passed] == zero_row:
                 zero_row += 1
+                passed += 1
             top[rank, column] = zero_row
             zero_row += 1

@@ -42,7 +42,7 @@ def cluster(
         if output:
             results.result_folder(output).prepare()
         problem = Problem(store, options, runtime, scratch_folder(output))
-        clustering = _Clustering(problem, clusters, command)
+        clustering = _Clustering(problem, [clusters] if clusters else [], command)
         result = clustering.into(clusters, output) if clusters else clustering.natural(output)
         del clustering
     release_freed_memory()
@@ -68,7 +68,7 @@ def sweep(
 
     def solve_each(staged: Path | None) -> dict[str, list[float]]:
         problem = Problem(store, options, runtime, scratch_folder(output))
-        clustering, rows = _Clustering(problem, counts[-1], command), []
+        clustering, rows = _Clustering(problem, counts, command), []
         for clusters in counts:
             name = sweeps.member_name(options.method, clusters)
             result = clustering.into(clusters, output and output / name)
@@ -93,7 +93,9 @@ def sweep(
 class _Clustering:
     """A store's tree, from which any number of clusterings are cut."""
 
-    def __init__(self, problem: Problem, most_clusters: int | None, command: str) -> None:
+    def __init__(self, problem: Problem, counts: Sequence[int], command: str) -> None:
+        """`counts` are the numbers of clusters that will be asked for, if they are known."""
+        most_clusters = max(counts, default=0)
         self._problem, self._command, self._started = problem, command, time.perf_counter()
         self._solver = _choose_solver(problem)
         store, options = problem.store, problem.options
@@ -109,7 +111,9 @@ class _Clustering:
         with problem.reporter.stage("Growing the tree"):
             self._cutter = Cutter(fused, is_empty, options.min_size or 1)
         del fused
-        self._halvings = options.restarts or levels.halvings_for(self._cutter.graph)
+        # Where the halves choose only the other levels, a rough judgement will do.
+        usual = levels.halvings_for(self._cutter.graph)
+        self._halvings = options.restarts or (min(usual, 2) if len(counts) == 1 else usual)
         self._levels: list[Level] = []
         _note_groups(problem, self._cutter)
 
