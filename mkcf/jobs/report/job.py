@@ -4,7 +4,7 @@ The store's lists of neighbours are read a block of rows at a time, so no graph 
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
@@ -137,7 +137,6 @@ def report(request: Request, output: Path, runtime: Runtime) -> None:
     fitted = Fitted(source, request.store)
     sweep = _sweep_around(source, fitted.clusters)
     trace = fitted.trace()  # read last, since it fails if the result has been replaced meanwhile
-    runtime = replace(runtime, budget=runtime.budget.less(PAGE_MEMORY))
     with atomic.writing(output):
         require_apart(output, [request.truth, request.captions])
         atomic.require_vacant(output, lambda path: starts_with(path, OPENING), "mkcf report")
@@ -232,7 +231,8 @@ def _room_for_sums(
         matching = max(matching, 4 * true.memory)
     mapping = SORTING_BYTES * samples + layout.map_memory(samples * store.neighbors)
     scanning = markers.scan_memory(store, min(fitted.clusters, clusters.MOST_SHOWN), TOP_MARKERS)
-    budget.grant("This report", max(matching, mapping, scanning + markers.least_room(store)))
+    steps = matching, mapping, scanning + markers.least_room(store), PAGE_MEMORY
+    budget.grant("This report", max(steps))
     return budget.less(scanning).grant("This report", 0)
 
 
