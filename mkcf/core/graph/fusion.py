@@ -12,6 +12,7 @@ from mkcf.core.graph.tuning import (
     AGREEMENT_POWER,
     BRIDGE_WEIGHT,
     MOST_GAIN,
+    PAIRWISE_POWER,
     PLAIN_GAP,
     PLAIN_SHARE,
 )
@@ -66,15 +67,18 @@ class Array:
         self._median = float(np.median(lengths[lengths > 0])) if lengths.any() else 1.0
         self.gaps = self._find_gaps()
 
-    def graph(self, flatten: bool = False, only: Mask | None = None) -> Graph:
+    def graph(self, is_alone: bool = True, only: Mask | None = None) -> Graph:
         """The sum of the array's kernels: Eq. 1 and 2 of the SMKCF paper.
 
-        With `flatten`, a list's first ranks count for less. `only` picks the lists to use.
+        Among other arrays, its first ranks and its lengths count for less. `only` picks the lists.
         """
         if only is None:
             around, list_weights = self._around(self.links_within(0))
         else:
             around, list_weights = join([]), only.astype(np.float32)
+
+        is_pairwise = self._lists.ranking.measure in ("similarity", "distance")
+        power = PAIRWISE_POWER if is_pairwise and is_alone else 1
 
         def edges_of(rows: slice | None) -> Edges:
             if rows is None:
@@ -84,12 +88,12 @@ class Array:
             for recipe, weight in self._lists.kernels.items():
                 own = list_shares(recipe, self._lists.ranking, block)[1]
                 shares[:, : own.shape[1]] += weight * own
-            if flatten:
+            if not is_alone:
                 shares = np.sqrt(shares)
                 shares /= np.maximum(shares.sum(axis=1, keepdims=True), 1e-300)
             shares *= list_weights[rows, None]
             is_edge = shares > TINY
-            return self._edges(_pairs(rows, block, is_edge), shares[is_edge] / 2)
+            return self._edges(_pairs(rows, block, is_edge), shares[is_edge] / 2, power)
 
         return Graph(edges_of, [*self._spans, None], self._edge_counts, self._workspace)
 
@@ -150,9 +154,9 @@ class Array:
         edges = self._edges(Links(first, second, pairs.values), affinity)
         return edges, (1 - given_away).astype(np.float32)[groups]
 
-    def _edges(self, pairs: Links, affinity: Floats | float) -> Edges:
+    def _edges(self, pairs: Links, affinity: Floats | float, power: int = 1) -> Edges:
         gain = self._median / np.maximum(self._lengths(pairs), self._median / MOST_GAIN)
-        closeness = np.maximum(affinity * gain, TINY)
+        closeness = np.maximum(affinity * gain**power, TINY)
         return make_edges(pairs.first, pairs.second, affinity, closeness)
 
     def _is_edge(self, block: Neighbors) -> Mask:
@@ -199,7 +203,7 @@ def fuse(arrays: Sequence[Array], weights: Floats, fallbacks: Sequence[Array] = 
     """The graph of these arrays. A sample that none of them has takes its lists in `fallbacks`."""
     lacking = ~np.any([array.has_list for array in arrays], axis=0)
     helpful = [array for array in fallbacks if (array.has_list & lacking).any()]
-    graphs = [array.graph(flatten=len(arrays) > 1) for array in arrays]
+    graphs = [array.graph(is_alone=len(arrays) == 1) for array in arrays]
     spread = float(weights @ [_spread(graph) for graph in graphs])
     graph = _sum_of(graphs, weights) if len(arrays) > 1 else graphs.pop()
     del graphs

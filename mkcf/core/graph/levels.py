@@ -102,14 +102,15 @@ def choose(tree: Tree, levels: Sequence[Level]) -> Level:
 def others(tree: Tree, levels: Sequence[Level], clusters: int) -> list[Level]:
     """Levels that differ from a result with so many clusters and from each other, best first.
 
-    Those of groups that are plainly apart come before all others.
+    After the best of all come those of groups that stand apart.
     """
-    plain = [splits + 1 for splits in tree.stages]
+    best, apart = choose(tree, levels), [splits + 1 for splits in tree.stages]
     counts, found = [clusters], []
-    for level in sorted(levels, key=lambda level: (level.clusters not in plain, -level.merit)):
+    for level in sorted(
+        levels, key=lambda one: (one != best, one.clusters not in apart, -one.merit)
+    ):
         ratios = np.maximum(counts, level.clusters) / np.minimum(counts, level.clusters)
-        is_plain = level.clusters in plain and level.clusters not in (1, *counts)
-        if is_plain or (level.merit > 0 and ratios.min() >= DIFFERENT):
+        if level.merit > 0 and ratios.min() >= DIFFERENT:
             counts.append(level.clusters)
             found.append(level)
     return found[: MOST_LEVELS - 1]
@@ -288,8 +289,10 @@ def _rand_index(groups: Labels, first: Labels, second: Labels) -> float:
 
 
 def _smoothed(stability: Floats, counts: Sequence[int]) -> Floats:
-    """Half of each is that of the levels beside it, if those are near."""
+    """A few halvings give noisy figures, so half of each is taken from the levels beside it."""
     is_near = np.divide(counts[1:], counts[:-1]) <= DIFFERENT
     before = np.append(stability[0], np.where(is_near, stability[:-1], stability[1:]))
     after = np.append(np.where(is_near, stability[1:], stability[:-1]), stability[-1])
-    return np.asarray((before + 2 * stability + after) / 4)
+    smoothed = (before + 2 * stability + after) / 4
+    # Halves that agree almost wholly were not just lucky.
+    return np.where(stability > np.sqrt(CLEAR), np.maximum(smoothed, stability), smoothed)

@@ -4,6 +4,8 @@
 
 # An edge gains weight for being short, up to this factor. Otherwise copies would outweigh all else.
 MOST_GAIN = 30
+# The gain is raised to this power in a lone matrix of pairs, whose values often define its classes.
+PAIRWISE_POWER = 2
 # Groups are plainly apart if no listed pair is between some length and this many times that length.
 PLAIN_GAP = 2.2
 # The share of the spanning forest that must lie below such a gap. Its shortest links vary widely.
@@ -52,5 +54,5 @@ DIFFERENT = 1.5
 
 # SMKCF
 
-# The clusters in which a sample can have a share at once.
-SHARES = 4
+# The clusters in which a sample can have a share at once, among many samples and among few.
+SHARES = (4, 16)

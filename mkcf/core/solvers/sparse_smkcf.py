@@ -19,18 +19,20 @@ from mkcf.core.jit import compiled, compiled_in_place, compiled_inner
 from mkcf.core.solvers.smkcf import polar
 from mkcf.types import Floats, Indices, Labels, Singles
 
+FEW_ENTRIES = 2**18  # Rows are as wide as so many allow.
 ZONE = 256  # clusters at most, so that a byte numbers them
 
 
 class ShortRows(NamedTuple):
-    """(samples, SHARES): each row's largest entries, by falling value, and then zeros."""
+    """(samples, shares): each row's largest entries, by falling value, and then zeros."""
 
     columns: NDArray[np.uint8]  # within the row's zone
     values: Singles
 
     @classmethod
     def zeros(cls, samples: int) -> "ShortRows":
-        return cls(np.zeros((samples, SHARES), np.uint8), np.zeros((samples, SHARES), np.float32))
+        shape = samples, int(np.clip(FEW_ENTRIES // samples, *SHARES))
+        return cls(np.zeros(shape, np.uint8), np.zeros(shape, np.float32))
 
 
 class Zones(NamedTuple):
@@ -162,7 +164,7 @@ def _multiply(edges: Edges, scale: Singles, zones: Zones, X: ShortRows, product:
             weight = half * edges[place].affinity * scale[other]
         if zones.of_sample[other] != zone:
             continue
-        for share in range(SHARES):
+        for share in range(X.values.shape[1]):
             value = weight * values[other, share]
             if value <= 0:
                 break
@@ -177,10 +179,10 @@ def _multiply(edges: Edges, scale: Singles, zones: Zones, X: ShortRows, product:
 @compiled_inner
 def _keep(X: ShortRows, row: int, column: int, value: float) -> None:
     """Put an entry in a row, if it is among the largest."""
-    share = SHARES
+    share = X.values.shape[1]
     while share and value > X.values[row, share - 1]:
         share -= 1
-        if share < SHARES - 1:
+        if share < X.values.shape[1] - 1:
             X.columns[row, share + 1] = X.columns[row, share]
             X.values[row, share + 1] = X.values[row, share]
         X.columns[row, share] = column
@@ -197,7 +199,7 @@ def _project(
     while first < len(edges):
         row, last = edges[first].row, row_end(edges, first)
         count = _multiply(edges[first:last], scale, zones, U, product)
-        for share in range(SHARES):
+        for share in range(U.values.shape[1]):
             quadratic += U.values[row, share] * sums[U.columns[row, share]]
             E.values[row, share] = 0
         for column in touched[:count]:
@@ -212,8 +214,10 @@ def _gram(E: ShortRows, zones: Zones) -> Floats:
     blocks = np.zeros(zones.offsets[-1])
     for row, zone in enumerate(zones.of_sample):
         size = zones.starts[zone + 1] - zones.starts[zone]
-        for one in range(SHARES):
-            for other in range(SHARES):
+        for one in range(E.values.shape[1]):
+            if not E.values[row, one]:
+                break
+            for other in range(E.values.shape[1]):
                 product = np.float64(E.values[row, one]) * E.values[row, other]
                 if product > 0:
                     place = size * E.columns[row, one] + E.columns[row, other]
@@ -240,7 +244,7 @@ def _step(
         zone = zones.of_sample[row]
         size = zones.starts[zone + 1] - zones.starts[zone]
         count = _multiply(edges[first:last], scale, zones, E, product)
-        for share in range(SHARES):
+        for share in range(U.values.shape[1]):
             following.values[row, share] = 0
         for column in touched[:count]:
             value = 0.0
@@ -257,7 +261,7 @@ def _step(
 
 @compiled_inner
 def _entry(X: ShortRows, row: int, column: int) -> float:
-    for share in range(SHARES):
+    for share in range(X.values.shape[1]):
         if X.columns[row, share] == column:
             return float(X.values[row, share])
     return 0.0
@@ -267,14 +271,14 @@ def _entry(X: ShortRows, row: int, column: int) -> float:
 def _assign(U: ShortRows, root: Singles, zones: Zones, labels: Labels) -> None:
     scale = np.zeros(len(zones.clusters) + ZONE)  # U' sqrt(degree)
     for row, zone in enumerate(zones.of_sample):
-        for share in range(SHARES):
+        for share in range(U.values.shape[1]):
             if U.values[row, share] > 0:
                 scale[zones.starts[zone] + U.columns[row, share]] += (
                     U.values[row, share] * root[row]
                 )
     for row, zone in enumerate(zones.of_sample):
         most = 0.0
-        for share in range(SHARES):
+        for share in range(U.values.shape[1]):
             place = zones.starts[zone] + U.columns[row, share]
             if U.values[row, share] > 0 and U.values[row, share] * scale[place] > most:
                 most = U.values[row, share] * scale[place]

@@ -44,7 +44,7 @@ def test_the_objective_falls_with_more_clusters_than_a_zone_or_a_row_holds():
     gains = list(islice(solver.iterate(), 6))
     assert len(gains) > 2 and (np.diff(gains) > 0).all()
     assert set(solver.labels(labels, 1)) == set(range(600))
-    assert solver.factor(np.arange(6000)).nnz <= 4 * 6000
+    assert solver.factor(np.arange(6000)).nnz <= 16 * 6000
 
 
 def test_top_rows_are_the_same_dense_and_sparse():

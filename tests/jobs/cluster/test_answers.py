@@ -84,13 +84,13 @@ def test_a_threshold_is_refused_where_it_has_no_meaning():
     with pytest.raises(UsageError, match="--metric euclidean or --metric cosine"):
         mkcf.cluster(built(features), threshold=1)
     store = built([features, features + 1], metric="euclidean")
-    with pytest.raises(UsageError, match=r"Pick one, as with --kernels X\.0"):
+    with pytest.raises(UsageError, match=r"Pick one, as with --kernels X\."):
         mkcf.cluster(store, threshold=1)
     for wrong, message in (({"clusters": 3}, "Leave out -k"), ({"method": "nmf"}, "--method")):
         with pytest.raises(UsageError, match=message):
-            mkcf.cluster(store, threshold=1, kernels="X.0", **wrong)
+            mkcf.cluster(store, threshold=1, kernels="X", **wrong)
     with pytest.raises(UsageError, match="cannot be -1"):
-        mkcf.cluster(store, threshold=-1, kernels="X.0")
+        mkcf.cluster(store, threshold=-1, kernels="X")
 
 
 def test_the_command_names_the_folder_and_leaves_small_groups_out():

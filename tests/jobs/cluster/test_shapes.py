@@ -9,7 +9,7 @@ from mkcf.core.metrics import scores
 from mkcf.io.sources.row_blocks import row_blocks
 from mkcf.io.store.store import Store
 from mkcf.jobs.views import load_embedding
-from tests.helpers import blobs, gaussian_kernel
+from tests.helpers import DATA, blobs, gaussian_kernel, needs_data
 from tests.jobs.cluster.common import Notes, accuracy, built, clustered
 
 
@@ -238,9 +238,10 @@ def test_one_absent_sample_does_not_let_a_view_of_noise_in():
     assert result.labels[0] >= 0
 
 
+@needs_data
 def test_barely_linked_fine_groups_are_not_peeled_off_one_by_one():
-    rng, fine = np.random.default_rng(0), np.arange(3000) % 120
-    centers = rng.normal(0, 0.8, (6, 40))[np.arange(120) % 6] + rng.normal(0, 1, (120, 40))
-    centers[:8] *= 1.5
-    result = clustered(centers[fine] + rng.normal(0, 0.7, (3000, 40)), 6)
-    assert accuracy(result, fine % 6) > 0.9
+    """150 intents in ten domains."""
+    with np.load(DATA / "clinc150.npz") as file:
+        result, domains = clustered(file["X"], 10), file["y_coarse"]
+    assert result.run["cluster_sizes"][0] < 1200
+    assert scores(result.labels[domains >= 0], domains[domains >= 0])["ari"] > 0.3
