@@ -2,9 +2,8 @@
 
 from mkcf.api.build import build_kernels, read_kernels
 from mkcf.api.clustering import cluster, sweep
-from mkcf.api.exporting import export
 from mkcf.api.keywords import DEFAULT_STORE, ClusterKeywords, KernelFormat, Location, ReadKeywords
-from mkcf.api.results import evaluate, markers, predict, report
+from mkcf.api.results import evaluate, export, markers, predict, report
 
 __all__ = [
     "DEFAULT_STORE",

@@ -20,7 +20,7 @@ from mkcf.errors import InputError
 from mkcf.io.ids import escape
 from mkcf.io.sources.row_blocks import DENSE_ENTRIES, SPARSE_ENTRIES, reading_memory, row_blocks
 from mkcf.io.store import atomic
-from mkcf.io.store.ownership import require_apart, starts_with
+from mkcf.io.store.results import require_apart, starts_with
 from mkcf.io.store.store import Store
 from mkcf.jobs.fitted import Fitted
 from mkcf.jobs.runtime import Runtime

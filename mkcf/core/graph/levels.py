@@ -295,4 +295,4 @@ def _smoothed(stability: Floats, counts: Sequence[int]) -> Floats:
     after = np.append(np.where(is_near, stability[1:], stability[:-1]), stability[-1])
     smoothed = (before + 2 * stability + after) / 4
     # Halves that agree almost wholly were not just lucky.
-    return np.where(stability > np.sqrt(CLEAR), np.maximum(smoothed, stability), smoothed)
+    return np.asarray(np.where(stability > CLEAR**0.5, np.maximum(smoothed, stability), smoothed))

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from mkcf.io.store import results
 from mkcf.io.store.atomic import OutputFolder, Unreplaced
-from mkcf.io.store.ownership import starts_with
+from mkcf.io.store.results import starts_with
 
 TABLE = "sweep.tsv"
 

@@ -18,7 +18,7 @@ from mkcf.io.specs import Spec
 from mkcf.io.store import atomic, store
 from mkcf.io.store.archive import is_archive
 from mkcf.io.store.checkpoints import Workspace, open_workspace
-from mkcf.io.store.ownership import require_apart
+from mkcf.io.store.results import require_apart
 from mkcf.io.store.store import Store, StoreWriter, store_folder
 from mkcf.jobs.build.parts import Parts, Shares
 from mkcf.jobs.build.plan import BuildPlan, feature_openers, plan_build

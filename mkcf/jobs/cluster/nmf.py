@@ -12,11 +12,9 @@ from scipy.sparse import csr_array
 from mkcf.core.kernels import most_entries
 from mkcf.core.solvers.factors import top_rows
 from mkcf.core.solvers.nmf import starts
-from mkcf.core.solvers.nmf.features import BlockLayout, FeatureSurvey
 from mkcf.core.solvers.nmf.laplacian import neighbor_graph
-from mkcf.core.solvers.nmf.matrix import compact
-from mkcf.core.solvers.nmf.model import choose_model
-from mkcf.core.solvers.nmf.solver import Iterate, Solver, solver_memory
+from mkcf.core.solvers.nmf.matrix import BlockLayout, FeatureSurvey, compact
+from mkcf.core.solvers.nmf.solver import Iterate, Solver, choose_model, solver_memory
 from mkcf.errors import InputError
 from mkcf.jobs.cluster import nmf_data
 from mkcf.jobs.cluster.problem import Fit, Problem, Start, Trace

@@ -14,8 +14,13 @@ from scipy.sparse import csr_array
 
 from mkcf.core.features.scaling import normalize_rows
 from mkcf.core.solvers.factors import top_rows
-from mkcf.core.solvers.nmf.features import BlockLayout, FeatureSurvey, join_views, kernel_rows
-from mkcf.core.solvers.nmf.matrix import BlockMatrix
+from mkcf.core.solvers.nmf.matrix import (
+    BlockLayout,
+    BlockMatrix,
+    FeatureSurvey,
+    join_views,
+    kernel_rows,
+)
 from mkcf.errors import InputError
 from mkcf.io.scratch import ScratchFile
 from mkcf.io.sources.row_blocks import DENSE_ENTRIES, reading_memory, row_blocks

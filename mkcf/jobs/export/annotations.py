@@ -15,9 +15,15 @@ from mkcf.io.ids import Texts
 from mkcf.io.scratch import ScratchFile, ScratchRows, scratch_folder
 from mkcf.io.sources.sparse import row_cuts
 from mkcf.io.store import atomic, h5ad
-from mkcf.io.store.ownership import require_apart
-from mkcf.jobs.export.graph import fused_graph, graph_memory
-from mkcf.jobs.export.rows import BYTES_PER_ROW, Placement, ids_at_once, place_by_id
+from mkcf.io.store.results import require_apart
+from mkcf.jobs.export.graph import (
+    BYTES_PER_ROW,
+    Placement,
+    fused_graph,
+    graph_memory,
+    ids_at_once,
+    place_by_id,
+)
 from mkcf.jobs.fitted import Fitted
 from mkcf.jobs.runtime import Runtime
 from mkcf.memory import release_freed_memory

@@ -1,7 +1,10 @@
-"""A result's fused graph, summed a block of rows at a time and kept on disk."""
+"""Where a result's samples go in a file, and their graph, summed a block at a time on disk."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,13 +12,138 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from mkcf.catalog import Recipe
+from mkcf.errors import InputError
+from mkcf.io.ids import MATCHING_BYTES, Identity, Texts, locate, numbered, repeats
 from mkcf.io.scratch import ScratchFile, ScratchRows
+from mkcf.io.specs import stem
+from mkcf.io.store import h5ad
 from mkcf.io.store.store import Store
-from mkcf.jobs.export.rows import NOWHERE, Placement
 from mkcf.jobs.fitted import Fitted
 from mkcf.jobs.kernel_cache import KernelCache
 from mkcf.progress import Reporter
-from mkcf.types import Singles
+from mkcf.types import Indices, Singles
+
+NOWHERE = -1
+REMEDY = "Give the file that was clustered, or leave out --into."
+BYTES_PER_ROW = MATCHING_BYTES + 24  # with three lists of ids; the columns of obs take less
+
+
+@dataclass(frozen=True)
+class Placement:
+    samples: Indices  # for each row of the file, the result's sample there, or NOWHERE
+    result_size: int
+
+    @classmethod
+    def in_order(cls, size: int) -> "Placement":
+        return cls(np.arange(size, dtype=np.int32), size)
+
+    @property
+    def file_size(self) -> int:
+        return len(self.samples)
+
+    @cached_property
+    def labelled(self) -> Indices:
+        """The rows of the file that have a sample of the result."""
+        return np.flatnonzero(self.samples != NOWHERE).astype(np.int32)
+
+    def rows(self) -> Indices:
+        """For each of the result's samples, its row in the file, or NOWHERE."""
+        rows = np.full(self.result_size, NOWHERE, np.int32)
+        rows[self.samples[self.labelled]] = self.labelled
+        return rows
+
+    @property
+    def keeps_order(self) -> bool:
+        """Whether the file has all of the result's samples, in their order."""
+        return np.array_equal(self.samples[self.labelled], np.arange(self.result_size))
+
+    def labelled_within(self, rows: slice) -> slice:
+        """Where the labelled ones among these rows of the file lie in `labelled`."""
+        bounds = np.array([rows.start, rows.stop], np.int32)
+        return slice(*np.searchsorted(self.labelled, bounds).tolist())
+
+    def column(self, values: NDArray[Any], blank: float) -> NDArray[Any]:
+        """A value for each sample of the result, as a column of the file."""
+        return np.append(values, np.array(blank, values.dtype))[self.samples]
+
+    def reordered(self, matrix: ScratchRows) -> ScratchRows:
+        """A row for each sample of the result becomes one for each labelled row of the file."""
+        if self.keeps_order:
+            return matrix
+        return matrix.rearranged(self.samples[self.labelled], h5ad.BLOCK_ENTRIES)
+
+
+def place_by_id(name: str, store: Store, into: Path, ids: Texts, reporter: Reporter) -> Placement:
+    """Join the result called `name` to the file `into`, whose samples have these ids."""
+    if not store.has_ids:
+        if len(ids) != store.samples:
+            raise InputError(
+                f"{into} has {len(ids):,} samples but {name} has {store.samples:,}, and no ids to "
+                f"find them by. {REMEDY}"
+            )
+        reporter.note(f"{name} has no ids, so rows are paired in order")
+        return Placement.in_order(store.samples)
+    ours = store.all_ids()
+    if ids == ours:
+        return Placement.in_order(store.samples)  # which needs no id to be unique
+    identity = Identity(**store.provenance["fingerprint"].get("identity", {}))
+    if len(ids) == identity.numbered_rows:
+        reporter.note(f"{name} has only row numbers for ids, so its samples go back to those rows")
+        ids = numbered(len(ids))
+    elif not identity.may_match(ids):
+        raise InputError(
+            f"The ids of {name} are only the numbers of {identity.numbered_rows:,} rows, and "
+            f"{into} has {len(ids):,} samples with names of their own. {REMEDY}"
+        )
+    samples = locate(ids, ours)
+    origin = _stacked_name(store, into)
+    if (samples == NOWHERE).all() and origin:
+        samples = locate(Texts(f"{origin}_{one}" for one in ids), ours)
+    placement = Placement(samples.astype(np.int32), store.samples)
+    del samples
+    if not len(placement.labelled):
+        raise InputError(
+            f"{into} has none of the samples of {name}: its first id is "
+            f"{next(iter(ids), '')!r:.60}, and the result's is {ours[0]!r:.60}. {REMEDY}"
+        )
+    _require_unique(placement, name, into, ours)
+    unlabelled = placement.file_size - len(placement.labelled)
+    if unlabelled:
+        reporter.note(f"{unlabelled:,} samples of {into} are not in {name}, and get no label")
+    left_out = store.samples - len(placement.labelled)
+    if left_out:
+        say = reporter.note if store.origins() else reporter.warn
+        say(f"{left_out:,} samples of {name} are not in {into}, and are left out")
+    return placement
+
+
+def ids_at_once(store: Store) -> int:
+    """How many of a file's ids to read or write at once, taking them to be as long as ours."""
+    return int(np.clip(h5ad.TEXT_BYTES * store.samples // (store.ids_memory() or 1), 1, 8192))
+
+
+def _stacked_name(store: Store, into: Path) -> str | None:
+    """The name that --stack put in front of this file's ids, if it was one of the inputs."""
+    origins = store.origins()
+    names = origins.names if origins else ()
+    own = stem(str(into))
+    if own in names:
+        return own
+    folders = [name for name in names if name in into.parts]  # where the files share one name
+    return folders[0] if len(folders) == 1 else None
+
+
+def _require_unique(placement: Placement, name: str, into: Path, ours: Texts) -> None:
+    """Refuse an id that both sides have, and that either has twice."""
+    firsts = locate(Texts(map(ours.__getitem__, repeats(ours))), ours)
+    uses = np.bincount(placement.samples[placement.labelled], minlength=len(ours))
+    for where, samples in ((into, np.flatnonzero(uses > 1)), (name, firsts[uses[firsts] > 0])):
+        if len(samples):
+            raise InputError(
+                f"The id {ours[samples[0]]!r:.60} occurs more than once in {where}, so the "
+                f"samples cannot be matched by id. {REMEDY}"
+            )
+
 
 BLOCK_ENTRIES = 2**19  # of all the kernels together
 BYTES_PER_ENTRY = 64  # while a block is weighted, summed and renumbered

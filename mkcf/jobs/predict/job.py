@@ -22,7 +22,7 @@ from mkcf.io.scratch import ScratchArray, ScratchFile, scratch_folder
 from mkcf.io.sources.protocol import Input
 from mkcf.io.specs import Spec
 from mkcf.io.store import atomic, results
-from mkcf.io.store.ownership import require_apart, starts_with
+from mkcf.io.store.results import require_apart, starts_with
 from mkcf.io.store.store import Store
 from mkcf.jobs.cluster.threshold import least_score
 from mkcf.jobs.fitted import Fitted

@@ -18,7 +18,7 @@ from mkcf.io.dataset.labels import Labelling, read_captions
 from mkcf.io.dataset.loading import opening
 from mkcf.io.ids import ABSENT, Texts
 from mkcf.io.store import atomic
-from mkcf.io.store.ownership import require_apart, starts_with
+from mkcf.io.store.results import require_apart, starts_with
 from mkcf.io.store.store import Store, View
 from mkcf.io.store.sweeps import Sweep, is_sweep
 from mkcf.jobs import evaluate, markers

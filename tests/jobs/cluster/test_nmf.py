@@ -11,7 +11,7 @@ from sklearn.metrics import adjusted_rand_score
 
 import mkcf
 from benchmarks.datasets import load
-from mkcf.core.solvers.nmf.model import choose_model
+from mkcf.core.solvers.nmf.solver import choose_model
 from mkcf.errors import InputError, UsageError
 from mkcf.options import NmfOptions
 from mkcf.presets import PAPER

@@ -1,14 +1,17 @@
-"""The data matrix X, visited a block of rows at a time."""
+"""X in blocks of rows: how views become its columns, and products with it."""
 
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
 import numpy as np
-from scipy.sparse import csr_array, safely_cast_index_arrays
+from numpy.typing import NDArray
+from scipy.sparse import csr_array, diags_array, hstack, safely_cast_index_arrays, vstack
 
+from mkcf.core.features.scaling import normalize_rows
 from mkcf.core.parallel import Pool
+from mkcf.spans import length, spans
 from mkcf.types import Block, Floats
 
 Visited = TypeVar("Visited")
@@ -77,3 +80,112 @@ def row_dots(first: Floats, second: Floats) -> Floats:
 
 def divide_or_zero(top: Floats | float, bottom: Floats) -> Floats:
     return np.divide(top, bottom, out=np.zeros(np.broadcast(top, bottom).shape), where=bottom > 0)
+
+
+BLOCK_ENTRIES = 2**18
+BLOCK_ROWS = 2048
+# Below this share of nonzero entries CSR is the smaller form, and no slower.
+SPARSE_DENSITY = 1 / 4
+
+
+@dataclass(frozen=True)
+class FeatureSurvey:
+    """The signs, sparsity and size of a view's features, from one pass over them."""
+
+    signed: NDArray[np.bool_]  # for each feature, whether it is ever negative
+    row_entries: NDArray[np.int64]
+    mean_square: float  # of a row's length
+
+    @classmethod
+    def of(cls, blocks: Iterable[Block], features: int) -> "FeatureSurvey":
+        signed, entries, squares = np.zeros(features, np.bool_), [], []
+        for block in blocks:
+            signed |= (block < 0).sum(axis=0) > 0
+            entries.append((block != 0).sum(axis=1))
+            squares.append((block * block).sum(axis=1))
+        return cls(signed, np.concatenate(entries), float(np.concatenate(squares).mean()))
+
+    @property
+    def columns(self) -> int:
+        """How many columns of X the view fills: a signed feature takes two."""
+        return len(self.signed) + int(self.signed.sum())
+
+
+@dataclass(frozen=True)
+class BlockLayout:
+    """How X is cut and held. It follows from the values alone, not from their format."""
+
+    spans: list[slice]
+    features: int
+    sparse: bool
+    block_entries: int  # the most in any block
+
+    @classmethod
+    def of(cls, views: Sequence[FeatureSurvey]) -> "BlockLayout":
+        features = sum(view.columns for view in views)
+        entries = np.sum([view.row_entries for view in views], axis=0)
+        sparse = bool(entries.mean() < SPARSE_DENSITY * features)
+        ends = np.cumsum([0, *(entries if sparse else np.full(len(entries), features))])
+        # Each block's products end in a features x concepts sum, so a block must be large enough to
+        # make the cost of that sum small.
+        room = max(BLOCK_ENTRIES, (4 if sparse else 64) * features)
+        cuts, first = [], 0
+        while first < len(entries):
+            last = int(np.searchsorted(ends, ends[first] + room, "right")) - 1
+            cuts.append(slice(first, first := min(last, first + BLOCK_ROWS)))
+        largest = max(int(ends[rows.stop] - ends[rows.start]) for rows in cuts)
+        return cls(cuts, features, sparse, largest)
+
+
+def join_views(
+    views: Sequence[Iterable[Block]],
+    surveys: Sequence[FeatureSurvey],
+    factors: Sequence[float],
+    layout: BlockLayout,
+) -> Iterator[Block]:
+    """The blocks of X in float32: the views side by side, each multiplied by its factor."""
+
+    def prepare(blocks: Iterable[Block], survey: FeatureSurvey, factor: float) -> Iterator[Block]:
+        for block in blocks:
+            block = _split_signs((block * factor).astype(np.float32), survey.signed)
+            yield csr_array(block) if layout.sparse else block
+
+    cut = (_recut(blocks, layout) for blocks in map(prepare, views, surveys, factors))
+    for blocks in zip(*cut, strict=True):
+        yield compact(hstack(blocks, format="csr")) if layout.sparse else np.hstack(blocks)
+
+
+def kernel_rows(affinity: csr_array) -> Iterator[csr_array]:
+    """X for a store without features: unit rows of the graph, with its degrees as the diagonal."""
+    samples = affinity.shape[0]
+    for rows in spans(samples, max(1, BLOCK_ENTRIES * samples // (4 * affinity.nnz + samples))):
+        block = affinity[rows].astype(np.float64)
+        degree = block.sum(axis=1)
+        block += diags_array(np.where(degree > 0, degree, 1), offsets=rows.start, shape=block.shape)
+        normalize_rows(block)
+        yield block
+
+
+def _split_signs(block: Block, signed: NDArray[np.bool_]) -> Block:
+    """The positive part of every feature, then the negative part of the signed ones."""
+    if not signed.any():
+        return block
+    if isinstance(block, np.ndarray):
+        return np.maximum(np.hstack([block, -block[:, signed]]), 0)
+    return hstack([block, -block[:, signed]], format="csr").maximum(0)
+
+
+def _recut(blocks: Iterator[Block], layout: BlockLayout) -> Iterator[Block]:
+    """The same rows, in the blocks and the form that the layout asks for."""
+    block, used = next(blocks), 0
+    for rows in layout.spans:
+        pieces, wanted = [], length(rows)
+        while wanted:
+            if used == block.shape[0]:
+                block, used = next(blocks), 0
+            piece = block[used : used + wanted]
+            used, wanted = used + piece.shape[0], wanted - piece.shape[0]
+            if not (layout.sparse or isinstance(piece, np.ndarray)):
+                piece = piece.toarray()
+            pieces.append(piece)
+        yield vstack(pieces, format="csr") if layout.sparse else np.vstack(pieces)

@@ -10,8 +10,7 @@ from mkcf.core.parallel import Pool
 from mkcf.core.solvers.nmf import gram as gram_module
 from mkcf.core.solvers.nmf.laplacian import Laplacian, neighbor_graph
 from mkcf.core.solvers.nmf.matrix import BlockMatrix
-from mkcf.core.solvers.nmf.model import choose_model
-from mkcf.core.solvers.nmf.solver import Solver
+from mkcf.core.solvers.nmf.solver import Solver, choose_model
 from mkcf.options import NmfOptions
 from mkcf.presets import DEFAULT, PAPER
 from mkcf.spans import spans
