@@ -4,6 +4,7 @@ python -m benchmarks.release CHECKOUT [WORK...]
 """
 
 import os
+import shutil
 import sys
 
 import numpy as np
@@ -58,13 +59,16 @@ def start_up(folder, samples=1000):
     return f"{samples:,} digits to labels", build(source), cluster(source)
 
 
-def in_turns(checkouts, commands, repeats):
+def in_turns(checkouts, folder, commands, repeats):
     """A timing for each checkout. `python -m` takes the package in the current folder."""
+
+    def turn(checkout):
+        for output in ("store", "result"):  # An older version may not replace a newer one's.
+            shutil.rmtree(folder / output, ignore_errors=True)
+        return [measure(*command, cwd=checkout) for command in commands]
+
     os.sync()
-    turns = [
-        [[measure(*command, cwd=checkout) for command in commands] for checkout in checkouts]
-        for _ in range(repeats)
-    ]
+    turns = [[turn(checkout) for checkout in checkouts] for _ in range(repeats)]
     return map(Timing.of, zip(*turns, strict=True))
 
 
@@ -73,9 +77,9 @@ def main(other, *names):
     for work in (cells, noise, documents, kernels, compressed, exact, digits, start_up):
         if work.__name__ in names or not names:
             with scratch(4) as folder:
-                in_turns((".", other), work(folder, 2000)[1:], 1)  # compiles the inner loops
+                in_turns((".", other), folder, work(folder, 2000)[1:], 1)  # compiles the inner loops
                 title, *commands = work(folder)
-                now, before = in_turns((".", other), commands, REPEATS)
+                now, before = in_turns((".", other), folder, commands, REPEATS)
             table_row(title, now, before, f"{before.median / now.median:.2f}")
 
 
