@@ -35,36 +35,41 @@ class Cutter:
         self.graph = fused.graph.contract(tree.places())
         self.spread, self._min_size = fused.spread, min_size
         self._is_empty = is_empty[tree.order]
+        # Cutting off an empty sample gives no cluster.
+        unlinked = slice(tree.unlinked)
+        tree.smaller[unlinked][self._is_empty[tree.borders[unlinked]]] = 0
         self._groups = tree.ends(tree.apart)  # of those that stand apart
         self._depth = cache(partial(valley_depth, tree, self.graph))
 
     def into(self, clusters: int) -> Cut:
         """Exactly so many clusters.
 
-        A small group that stands apart gets one only in place of a border that is not real.
+        A small group that stands apart gets one, unless it would replace a border beyond doubt.
         """
         tree, mean = self.tree, self.graph.nodes / clusters
         small = max(mean / PIECES, self._min_size)
         splits = tree.weakest_splits(clusters, max(SPECK * mean, self._min_size), small)
-        sizes = self._sizes(self._groups)
-        waiting = np.count_nonzero((sizes < small) & (sizes >= self._min_size))
-        disputed = splits[splits >= tree.apart][::-1][:waiting]
-        # A group that stands apart is certain, so only a border beyond doubt beats it. The splits
-        # before such a border stand with it.
+        group_sizes = self._sizes(self._groups)
+        small_groups = np.count_nonzero((group_sizes < small) & (group_sizes >= self._min_size))
+        # They dispute the last splits. One that is beyond doubt stands, with all those before it.
+        disputed = splits[splits >= tree.apart][::-1][:small_groups].tolist()
         tested = range(0, len(disputed), 1 + len(disputed) // TESTED)
-        real = (place for place in tested if self._is_beyond_doubt(int(disputed[place])))
-        standing = splits[: len(splits) - next(real, len(disputed))]
-        if len(standing) == clusters - 1:
+        given_up = next((n for n in tested if self._is_beyond_doubt(disputed[n])), len(disputed))
+        standing = splits[: len(splits) - given_up]
+        if not given_up:
             return self._largest(tree.ends_after(standing), clusters)
+
         cut = self._largest(np.union1d(tree.ends_after(standing), self._groups), len(standing) + 1)
-        is_border = np.isin(cut.ends, self._groups)
-        sizes = self._sizes(cut.ends) * (is_border[:-1] & is_border[1:] & ~cut.is_core)
-        chosen = np.argsort(-sizes, kind="stable")[: clusters - cut.clusters]
-        cut.is_core[chosen[sizes[chosen] >= self._min_size]] = True
+        is_group_end = np.isin(cut.ends, self._groups)
+        is_waiting = is_group_end[:-1] & is_group_end[1:] & ~cut.is_core
+        waiting_sizes = self._sizes(cut.ends) * is_waiting
+        chosen = np.argsort(-waiting_sizes, kind="stable")[:given_up]
+        cut.is_core[chosen[waiting_sizes[chosen] >= self._min_size]] = True
         return cut if cut.clusters == clusters else self.level(clusters)
 
     def natural(self, level: int) -> Cut:
-        """A level with every group that stands apart as a cluster, and with no cloud divided."""
+        """A level with every group that stands apart as a cluster, and its `clouds` left whole."""
+        level = min(level, 1 + int(np.count_nonzero(self.tree.smaller >= self._min_size)))
         splits = self._splits(level)
         ends = np.union1d(self.tree.ends_after(splits), self._groups)
         is_core = self._largest(ends, level).is_core
@@ -74,7 +79,7 @@ class Cutter:
         is_kept = is_divided[group] | np.isin(ends[:-1], self._groups)
         is_core |= ~is_divided[group]
         is_core &= self._sizes(self._groups)[group] >= self._min_size
-        if not is_core.any():
+        if not is_core.any():  # all samples are empty
             return Cut(ends[[0, -1]], np.ones(1, np.bool_))
         return Cut(np.append(ends[:-1][is_kept], ends[-1]), is_core[is_kept])
 
@@ -126,7 +131,12 @@ class Cutter:
         splits = self._splits(PIECES * clusters)
         borders, is_largest = self.tree.borders[splits], labels == sizes.argmax()
         within = splits[is_largest[borders - 1] & is_largest[borders]]
-        return even if any(map(self._is_beyond_doubt, within[:TESTED].tolist())) else labels
+        is_allowed = np.bincount(even + 1)[1:].min() >= self._min_size
+        return (
+            even
+            if is_allowed and any(map(self._is_beyond_doubt, within[:TESTED].tolist()))
+            else labels
+        )
 
     def zones(self, labels: Labels) -> Labels:
         """Each cluster's zone. Clusters share one if they share a group that stands apart."""

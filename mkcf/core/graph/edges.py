@@ -108,7 +108,7 @@ class Graph:
             return _summed(join(pieces), span.start, self.edge_counts[span], self.degree[span])
 
         table, self._shelf = Shelf(workspace), Shelf(workspace)
-        dealt = [(table.put(edges), ends.tolist()) for edges, ends in workspace.map(deal, items)]
+        dealt = [(table.put(edges), ends) for edges, ends in workspace.map(deal, items)]
         self._blocks = list(map(self._shelf.put, workspace.map(collect, list(range(len(tops))))))
         self.edges = int(self.edge_counts.sum())
 
@@ -134,7 +134,18 @@ class Graph:
         """
         sizes = np.bincount(groups + 1, self.edge_counts)[1:].astype(np.int64)
         blocks = self._blocks if extra is None else [*self._blocks, extra]
-        return Graph(lambda block: regroup(block[:], groups), blocks, sizes, self.workspace)
+        is_crowded = sizes.max(initial=0) > block_edges(self.nodes)
+
+        def regrouped(block: Sliceable) -> Edges:
+            edges = regroup(block[:], groups)
+            if not is_crowded:
+                return edges
+            # A group's edges come together in one block, so those of a large one are summed first.
+            return _summed(
+                edges, 0, np.zeros(len(sizes), np.int32), np.zeros(len(sizes), np.float32)
+            )
+
+        return Graph(regrouped, blocks, sizes, self.workspace)
 
     @staticmethod
     def sum(graphs: "list[Graph]", change: Callable[[int, Edges], Edges]) -> "Graph":

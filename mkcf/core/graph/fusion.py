@@ -128,7 +128,8 @@ class Array:
             taken.append(_pairs(rows, block, is_edge))
             if self._lists.ranking.sign > 0:
                 diagonals.append(block.diagonal)
-        if any((diagonal > 0).any() for diagonal in diagonals):
+        # A few self-loops in a graph are no diagonal.
+        if diagonals and (np.concatenate(diagonals)[self.has_list] > 0).all():
             self._diagonal = np.concatenate(diagonals)
             self._best = max(self._best, float(self._diagonal.max()))
         return Links(*map(np.concatenate, zip(*taken, strict=True)))
@@ -140,7 +141,8 @@ class Array:
         found = self._lists.around_copies(groups) if len(copies.values) else None
         if not found:
             return join([]), np.ones(samples, np.float32)
-        pairs, weights = found
+        is_wanted = self.has_list[found[0].second]  # an empty row stays empty
+        pairs, weights = found[0].take(is_wanted), found[1][is_wanted]
         sizes = np.bincount(groups)
         given_away = np.bincount(groups[pairs.first], weights, len(sizes)) / sizes
         # A pair's weight is spread over the members of its two groups, who take turns. Each

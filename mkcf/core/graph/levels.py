@@ -95,8 +95,11 @@ def judge(
 
 def choose(tree: Tree, levels: Sequence[Level]) -> Level:
     """The best level among those that keep apart what stands apart."""
-    fine_enough = (one for one in levels if _divides_a_group(tree, one.clusters + 1))
-    return max(fine_enough, key=lambda level: level.merit, default=levels[-1])
+    return max(_fine_enough(tree, levels), key=lambda level: level.merit)
+
+
+def _fine_enough(tree: Tree, levels: Sequence[Level]) -> list[Level]:
+    return [one for one in levels if _divides_a_group(tree, one.clusters + 1)] or [levels[-1]]
 
 
 def others(tree: Tree, levels: Sequence[Level], clusters: int) -> list[Level]:
@@ -104,7 +107,7 @@ def others(tree: Tree, levels: Sequence[Level], clusters: int) -> list[Level]:
 
     After the best of all come those of groups that stand apart.
     """
-    best, apart = choose(tree, levels), [splits + 1 for splits in tree.stages]
+    best, apart = choose(tree, levels), [splits + 1 for splits in tree.splits_apart]
     counts, found = [clusters], []
     for level in sorted(
         levels, key=lambda one: (one != best, one.clusters not in apart, -one.merit)
@@ -122,7 +125,7 @@ def describe_choice(cutter: Cutter, levels: Sequence[Level], chosen: Level) -> d
         # What the halves agree on so well may be real, though it has no valley.
         is_doubted = chosen.merit > 0 and chosen.beyond_chance > 1 - CLEAR
         return {"verdict": "uncertain" if is_doubted else "clear", "runners_up": []}
-    rivals = others(cutter.tree, levels, chosen.clusters)
+    rivals = others(cutter.tree, _fine_enough(cutter.tree, levels), chosen.clusters)
     rivals = sorted(
         (one for one in rivals if one.merit > chosen.merit / 2), key=lambda one: -one.merit
     )
@@ -207,7 +210,7 @@ def _natural_counts(tree: Tree) -> list[int]:
     """Those of the plain groups and, from each range, the one after which linkage rises most."""
     steps = np.arange(1, np.log(len(tree.order)) / np.log(LEVEL_STEP))
     bounds = np.unique(np.round(LEVEL_STEP**steps).clip(2).astype(int)).tolist()
-    counts = {1, *(splits + 1 for splits in tree.stages)}
+    counts = {1, *(splits + 1 for splits in tree.splits_apart)}
     for low, high in pairwise(bounds):
         splits = _splits(tree, high)[low - 2 :]
         linkage = np.log(tree.linkage[splits].astype(np.float64) + 1e-300)
@@ -285,7 +288,7 @@ def _rand_index(groups: Labels, first: Labels, second: Labels) -> float:
     both, one, other, every = map(pairs_in_each_group, (joint, first, second, groups))
     by_chance = np.sum(one * other / np.maximum(every, 1))
     most = (one + other).sum() / 2 - by_chance
-    return float((both.sum() - by_chance) / most) if most > 1e-9 * by_chance else 1.0
+    return float((both.sum() - by_chance) / most) if most > 1e-9 * by_chance else 0.0
 
 
 def _smoothed(stability: Floats, counts: Sequence[int]) -> Floats:

@@ -35,16 +35,16 @@ class Tree:
     smaller: Indices  # the lesser of the two
     linkage: Singles
     # How many splits give the groups that nothing links, and each finer set that stands apart.
-    stages: list[int]
+    splits_apart: list[int]
     bridges: Edges  # the nearest pairs between such groups, by their places
 
     @property
     def unlinked(self) -> int:
-        return self.stages[0]
+        return self.splits_apart[0]
 
     @property
     def apart(self) -> int:
-        return self.stages[-1]
+        return self.splits_apart[-1]
 
     def places(self) -> Indices:
         """Each node's place."""
@@ -71,10 +71,10 @@ class Tree:
 
         One between groups that stand apart also needs `least_apart` on each side.
         """
-        for size, size_apart in ((least, least_apart), (least, 0), (least / 2, 0), (1, 0)):
-            counts = self.smaller >= size
-            counts[: self.apart] &= self.smaller[: self.apart] >= size_apart
-            splits = np.flatnonzero(counts)[: clusters - 1]
+        for size, size_apart in ((least, least_apart), (least, 0), (least / 2, 0), (1, 0), (0, 0)):
+            is_large_enough = self.smaller >= size
+            is_large_enough[: self.apart] &= self.smaller[: self.apart] >= size_apart
+            splits = np.flatnonzero(is_large_enough)[: clusters - 1]
             if len(splits) == clusters - 1:
                 break
         return splits
@@ -206,7 +206,7 @@ class _Growth:
             right[splits],
             np.minimum(left, right)[splits],
             linkage[splits],
-            stages=sorted({len(tails), *np.cumsum(of_each_stage).tolist()}),
+            splits_apart=sorted({len(tails), *np.cumsum(of_each_stage).tolist()}),
             bridges=regroup(bridges, places),
         )
 

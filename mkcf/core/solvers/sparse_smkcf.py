@@ -19,7 +19,7 @@ from mkcf.core.jit import compiled, compiled_in_place, compiled_inner
 from mkcf.core.solvers.smkcf import polar
 from mkcf.types import Floats, Indices, Labels, Singles
 
-FEW_ENTRIES = 2**18  # Rows are as wide as so many allow.
+FEW_ENTRIES = 2**18  # of U in all; with few samples, the rows get wider
 ZONE = 256  # clusters at most, so that a byte numbers them
 
 
@@ -98,7 +98,7 @@ class SparseSmkcf:
     def labels(self, previous: Labels, least: int) -> Labels:
         """Each row's largest entry, once each column's scale is undone: Eq. 18.
 
-        No cluster falls under `least` samples.
+        No sample leaves a cluster that would fall under `least` samples.
         """
         labels = previous.copy()
         _assign(self._U, self._root, self._zones, labels)
@@ -236,7 +236,10 @@ def _step(
     following: ShortRows,
     product: _Row,
 ) -> float:
-    """max(U - KU + KH, 0) for these rows, with H = E whitening. Returns their part of tr(U'KH)."""
+    """max(U - KU + KH, 0) for these rows, with H = E whitening. Returns their part of tr(U'KH).
+
+    Only the columns that K E touches are computed, since no other can gain from its neighbours.
+    """
     sums, touched = product
     linear, first = 0.0, 0
     while first < len(edges):

@@ -26,9 +26,11 @@ def copies_memory(store: Store) -> int:
     return max((reading_memory(source) + 32 * MOST_ENTRIES for source in kept), default=0)
 
 
-def around_copies(store: Store, ranking: int, groups: Labels) -> tuple[Links, Floats] | None:
+def around_copies(
+    store: Store, ranking: int, width: int, groups: Labels
+) -> tuple[Links, Floats] | None:
     """Pairs from each group to the nearest others, with scores for values, and their weights."""
-    about, width, sizes = store.rankings[ranking], store.neighbors, np.bincount(groups)
+    about, sizes = store.rankings[ranking], np.bincount(groups)
     views = [n for n, view in enumerate(store.views) if view.kept and view.name == about.source]
     fills_list = sizes > width / 4  # as wide as the narrowest kernel
     if not views or about.measure != "sqeuclidean" or sizes[fills_list].sum() < SPECK * len(groups):

@@ -155,7 +155,8 @@ def summarize_sweep(table: dict[str, list[float]], output: Path | None, reporter
 
 def _warn_of_doubts(problem: Problem, result: Result) -> None:
     store, warn, sizes = problem.store, problem.reporter.warn, result.run["cluster_sizes"]
-    if len(sizes) > 1 and sizes[-1] < (problem.options.min_size or 1):
+    is_too_small = len(sizes) > 1 and sizes[-1] < (problem.options.min_size or 1)
+    if is_too_small and not problem.options.min_confidence:
         warn(
             f"The smallest of the {len(sizes)} clusters has {sizes[-1]} samples, which is under "
             "--min-size. Ask for fewer with -k."

@@ -122,7 +122,10 @@ class _Clustering:
         return self._refine(self._cutter.evened(labels), clusters, output)
 
     def natural(self, output: Path | None) -> Result:
-        chosen = levels.choose(self._cutter.tree, self._judged())
+        tree, least = self._cutter.tree, self._problem.options.min_size or 1
+        if np.diff(tree.ends(tree.apart)).max() < least:
+            raise InputError(f"No group has {least} samples. Lower --min-size, or give -k.")
+        chosen = levels.choose(tree, self._judged())
         cut = self._cutter.natural(chosen.clusters)
         level = min(chosen.clusters, cut.clusters)  # the lesser, if a cloud was left whole
         result = self._refine(self._cutter.labels(cut), level, output)

@@ -177,7 +177,10 @@ def _follow(
         for iteration, following in enumerate(islice(iterates, max_iter), 1):
             moved = max(np.abs(following.u - now.u).max(), np.abs(following.v - now.v).max())
             now = following
-            previous, labels = labels, starts.labels_by_largest(now.v, labels, zones)
+            previous, labels = (
+                labels,
+                starts.labels_by_largest(now.v, labels, zones, problem.options.min_size or 1),
+            )
             changed = int(np.count_nonzero(labels != previous))
             trace.add(now.objective, now.terms._asdict(), changed)
             settled = start is not None and iteration >= SETTLING and not changed

@@ -31,6 +31,7 @@ from mkcf.types import Floats, Indices, Labels, Mask
 SAMPLE_BYTES = 170  # for each sample
 ARRAY_BYTES = 16  # more, for each sample in each array
 EDGE_BYTES = 64  # for each edge of the block that a thread works on
+DENSE_SOLVERS_EDGES = 4 * MIB  # They make better use of any more memory than the edges would.
 
 
 class Problem:
@@ -54,9 +55,13 @@ class Problem:
         )
 
     def workspace(self, solver_memory: int = 0) -> Workspace:
-        """Refuse a budget that cannot hold the graph's passes and a dense solver, or divide it."""
+        """Refuse a budget that cannot hold the graph's passes and a dense solver, or divide it.
+
+        With such a solver, `budget` becomes what is left for it.
+        """
         store, arrays = self.store, len(set(self._rankings))
         held = store.samples * (SAMPLE_BYTES + ARRAY_BYTES * arrays) + 16 * SOME_PAIRS * arrays
+        held += DENSE_SOLVERS_EDGES if solver_memory else 0
         thread = EDGE_BYTES * block_edges(store.samples)
         passing = thread + max(8 * MIB, copies_memory(store), writing_memory(store))
         least = held + max(passing, solver_memory)
@@ -64,9 +69,9 @@ class Problem:
         threads = min(self.pool.threads, 1 + spare // thread)
         # Blocks come and go, and the allocator cannot reuse every gap that they leave.
         room = (spare - (threads - 1) * thread) * 2 // 3
-        if solver_memory:  # It makes better use of the memory than the edges would.
-            room = min(room // 4, 64 * MIB)
-            self.budget = self.budget.less(held + room)
+        if solver_memory:
+            room = DENSE_SOLVERS_EDGES
+            self.budget = self.budget.less(held)
         return Workspace(self.pool, threads, room, partial(ScratchFile, self.scratch_folder))
 
     def fuse(self, workspace: Workspace, most_clusters: int) -> tuple[Fused, Floats]:
@@ -90,7 +95,10 @@ class Problem:
         return fused, shares * totals[self._rankings]
 
     def empty_samples(self, graph: Graph) -> Mask:
-        """Those of which no array says anything. In a matrix of pairs, having no link is news."""
+        """Those of which no array says anything.
+
+        In a matrix of pairs, an unlinked sample that is nearest to itself is a group of one.
+        """
         store = self.store
         is_empty: Mask = graph.degree == 0
         for number in np.unique(self._rankings).tolist():
@@ -98,9 +106,10 @@ class Problem:
             if ranking.measure in ("similarity", "distance") and is_empty.any():
                 is_empty &= ~_distinct_samples(store, number)
         if is_empty.any():
+            label = ", and they get -1 unless -k needs them" * self.preset.starts_from_tree
             self.reporter.warn(
                 f"{is_empty.sum():,} of {store.samples:,} samples are all zero, or equally near to "
-                "all others. Their confidence is 0, and they get -1 unless -k needs them."
+                f"all others. Their confidence is 0{label}."
             )
         return is_empty
 
@@ -124,7 +133,7 @@ class Problem:
             (store.samples, width),
             read,
             forest,
-            partial(around_copies, store, number),
+            partial(around_copies, store, number, self.width),
         )
 
 

@@ -61,7 +61,7 @@ def test_partitions_are_completed_first_and_bridges_join_what_the_edges_do_not()
     affinity[1, 2] = affinity[2, 1] = 9
     pairs = np.arange(8, dtype=np.int32) // 2
     tree = grow(graph_of(affinity), [pairs], lambda _: make_edges(*np.int32([[0], [4]]), 0.1, 0.1))
-    assert tree.stages == [1, 3]
+    assert tree.splits_apart == [1, 3]
     for splits, groups in ((1, [0, 0, 0, 1]), (2, [0, 0, 1, 2]), (3, [0, 1, 2, 3])):
         assert adjusted_rand_score(np.repeat(groups, 2), labels_after(tree, splits)) == 1
 

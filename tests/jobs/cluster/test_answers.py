@@ -15,7 +15,7 @@ from sklearn.metrics import adjusted_rand_score
 import mkcf
 from mkcf.errors import InputError, UsageError
 from mkcf.jobs.fitted import Fitted
-from tests.helpers import blobs, labels_in, read_tsv, run
+from tests.helpers import blobs, gaussian_kernel, labels_in, read_tsv, run
 from tests.jobs.cluster.common import built, clustered
 
 MISSING = 99  # beyond every threshold
@@ -162,3 +162,26 @@ def test_a_users_own_clusters_table_is_not_replaced():
     Path("out/clusters.tsv").write_text("mine")
     with pytest.raises(InputError, match="does not belong to an mkcf result"):
         mkcf.cluster(store, 4, "out")
+
+
+def test_a_few_self_loops_do_not_change_a_weighted_graph():
+    weights = gaussian_kernel(blobs(200)[0]) ** 9 * (1 - np.eye(200))
+    looped = weights.copy()
+    looped[0, 0] = weights.max()
+    plain, other = (clustered(csr_array(one), 7, role="kernel") for one in (weights, looped))
+    np.testing.assert_array_equal(plain.confidence, other.confidence)
+
+
+def test_an_empty_row_takes_no_cluster_among_few_samples():
+    counts = np.vstack([np.eye(3)[np.arange(11) % 3] + 0.1 * blobs(11, 3)[0] ** 2, np.zeros(3)])
+    result = mkcf.cluster(built(counts, scale="none", metric="cosine"), 3)
+    assert result.run["clusters"] == 3
+    assert np.flatnonzero(result.labels == -1).tolist() == [11]
+
+
+def test_auto_keeps_to_the_least_size():
+    rng = np.random.default_rng(0)
+    store = built(4.5 * np.eye(10)[np.arange(1000) % 10] + rng.standard_normal((1000, 10)))
+    assert min(mkcf.cluster(store, min_size=150).run["cluster_sizes"]) >= 150
+    with pytest.raises(InputError, match="No group has 2000 samples"):
+        mkcf.cluster(store, min_size=2000)

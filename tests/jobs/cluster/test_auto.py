@@ -30,6 +30,7 @@ def test_many_clusters_are_counted():
     features, truth = groups([30] * 80, 20)
     assert accuracy(clustered(features, "auto", notes := Notes()), truth) == 1
     assert "80 groups stand apart" in notes.text
+    assert "The choice was clear" in notes.text
 
 
 def test_a_group_under_the_least_size_is_no_cluster():

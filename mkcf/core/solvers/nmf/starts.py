@@ -26,11 +26,11 @@ def start_from_labels(x: BlockMatrix, labels: Labels, concepts: int) -> tuple[Fl
     return unit_rows(sums.T).T, v
 
 
-def labels_by_largest(v: Floats, previous: Labels, zones: Labels) -> Labels:
+def labels_by_largest(v: Floats, previous: Labels, zones: Labels, least: int) -> Labels:
     """Each sample's largest coefficient, if that concept is in the zone of its previous one."""
     labels = assign(v, previous)
     may_move = (previous >= 0) & (zones[labels] == zones[previous])
-    return keep_clusters(np.where(may_move, labels, previous), previous)
+    return keep_clusters(np.where(may_move, labels, previous), previous, least)
 
 
 def labels_by_kmeans(v: Floats, rng: np.random.Generator) -> Labels:
