@@ -92,7 +92,8 @@ class _Clusterer(ClusterMixin, BaseEstimator):  # type: ignore[misc]
             self._files = {file.relative_to(store).as_posix(): file.read_bytes() for file in files}
         self.labels_, self.confidence_ = self.result_.labels, self.result_.confidence
         self.n_clusters_: int = self.result_.run["clusters"]
-        self.n_iter_: int = self.result_.run["iterations"]
+        # To find that the start cannot be bettered also takes one.
+        self.n_iter_: int = max(1, self.result_.run["iterations"])
         return self
 
     def predict(self, X: Any) -> NDArray[np.int32]:

@@ -67,15 +67,15 @@ class Cutter:
         cut.is_core[chosen[waiting_sizes[chosen] >= self._min_size]] = True
         return cut if cut.clusters == clusters else self.level(clusters)
 
-    def natural(self, level: int) -> Cut:
-        """A level with every group that stands apart as a cluster, and its `clouds` left whole."""
+    def natural(self, level: int, clouds: list[int]) -> Cut:
+        """A level with every group that stands apart as a cluster, and these groups left whole."""
         level = min(level, 1 + int(np.count_nonzero(self.tree.smaller >= self._min_size)))
         splits = self._splits(level)
         ends = np.union1d(self.tree.ends_after(splits), self._groups)
         is_core = self._largest(ends, level).is_core
         group = np.searchsorted(self._groups, ends[:-1], side="right") - 1
         is_divided = np.bincount(group, is_core) > 1
-        is_divided[self.clouds(level)] = False
+        is_divided[clouds] = False
         is_kept = is_divided[group] | np.isin(ends[:-1], self._groups)
         is_core |= ~is_divided[group]
         is_core &= self._sizes(self._groups)[group] >= self._min_size

@@ -16,12 +16,14 @@ from mkcf.core.graph.cuts import Cut, Cutter, attach
 from mkcf.core.graph.edges import NO_GROUP, Edges, Graph, join, row_end
 from mkcf.core.graph.tree import Tree, grow, runs
 from mkcf.core.graph.tuning import (
+    CHANCE_DEPTH,
     CHANCE_STABILITY,
     CLEAR,
     DIFFERENT,
     LEVEL_STEP,
     MANY_EDGES,
     SPECK,
+    TESTED,
     THRIFT,
 )
 from mkcf.core.jit import compiled
@@ -102,6 +104,19 @@ def _fine_enough(tree: Tree, levels: Sequence[Level]) -> list[Level]:
     return [one for one in levels if _divides_a_group(tree, one.clusters + 1)] or [levels[-1]]
 
 
+def clouds(cutter: Cutter, level: Level) -> list[int]:
+    """The groups that a level divides although each is one cloud.
+
+    The halves of a long cloud agree too, but on many clusters only if it has few dimensions. And
+    where hubs hold most of the edges, a sliding cut sees only them.
+    """
+    has_many_dimensions = cutter.spread > np.mean(list(CHANCE_DEPTH))
+    is_exempt = (has_many_dimensions and level.clusters > TESTED) or cutter.spread > 1
+    if is_exempt and level.merit > 0:
+        return []
+    return cutter.clouds(level.clusters)
+
+
 def others(tree: Tree, levels: Sequence[Level], clusters: int) -> list[Level]:
     """Levels that differ from a result with so many clusters and from each other, best first.
 
@@ -121,7 +136,7 @@ def others(tree: Tree, levels: Sequence[Level], clusters: int) -> list[Level]:
 
 def describe_choice(cutter: Cutter, levels: Sequence[Level], chosen: Level) -> dict[str, Any]:
     """How sure the choice is, in a word, and the numbers of clusters that come next."""
-    if cutter.clouds(chosen.clusters) or not chosen.merit:
+    if clouds(cutter, chosen) or not chosen.merit:
         # What the halves agree on so well may be real, though it has no valley.
         is_doubted = chosen.merit > 0 and chosen.beyond_chance > 1 - CLEAR
         return {"verdict": "uncertain" if is_doubted else "clear", "runners_up": []}

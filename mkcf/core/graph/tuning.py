@@ -29,7 +29,7 @@ TOLERANCES = (1.01, 4)
 # Its cuts
 
 # A group under this share of the mean cluster is a speck, and no cluster unless it stands apart.
-SPECK = 0.05
+SPECK = 0.08
 # A cluster is worth this many pieces. A lopsided cut is made again from so many, and a group that
 # stands apart yields to a real border if it is smaller than one.
 PIECES = 4

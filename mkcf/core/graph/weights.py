@@ -11,7 +11,7 @@ import numpy as np
 
 from mkcf.core.graph.cuts import Cutter
 from mkcf.core.graph.fusion import Array, fuse
-from mkcf.core.graph.levels import Level, choose, halvings_for, judge
+from mkcf.core.graph.levels import Level, choose, clouds, halvings_for, judge
 from mkcf.core.graph.tree import grow, runs
 from mkcf.core.graph.tuning import CLEAR, LEAST_AGREEMENT, SPECK, STANDARD_ERRORS
 from mkcf.types import Floats, Labels, Positions
@@ -80,8 +80,7 @@ def _agrees(array: Array, labels: Labels) -> bool:
         return False
     sizes = [np.bincount(end, minlength=labels.max() + 1) for end in (first, second)]
     by_chance = float(sizes[0] @ sizes[1]) / len(first) ** 2
-    # A pair is often listed from both ends, so there are only about half as many as it seems.
-    error = np.sqrt(2 * by_chance / len(first))
+    error = np.sqrt(by_chance / len(first))
     return bool(
         np.mean(first == second) - by_chance > max(STANDARD_ERRORS * error, LEAST_AGREEMENT)
     )
@@ -92,5 +91,5 @@ def _structure(arrays: Sequence[Array], chosen: Positions, seed: int) -> _Struct
     cutter = Cutter(fused, is_empty=fused.graph.degree == 0)
     del fused
     level = choose(cutter.tree, judge(cutter, halvings_for(cutter.graph), seed))
-    cut = cutter.natural(level.clusters)
+    cut = cutter.natural(level.clusters, clouds(cutter, level))
     return _Structure(chosen, level, cutter.labels(cut)[cutter.tree.places()], cut.clusters)

@@ -217,10 +217,10 @@ def _phylip(head: Head) -> Form | None:
 
 def _has_padded_names(head: Head) -> bool:
     """PHYLIP itself pads each name to ten characters, so that a name may end in a number."""
-    lines = itertools.islice(head.text.lines(), 1, _SIDE)
+    lines = list(itertools.islice(head.text.lines(), 1, _SIDE))
     starts = [line.ljust(_PHYLIP_NAME + 1)[: _PHYLIP_NAME + 1] for line in lines if line[0] > " "]
     later_words = (word for start in starts for word in start.split()[1:])
-    if head.delimiter == "\t" or any(is_value(w) and not w.isdecimal() for w in later_words):
+    if "\t" in lines[0] or any(is_value(w) and not w.isdecimal() for w in later_words):
         return False
     has_decimals = any("." in cell for row in head.rows[1:] for cell in row[1:])
     is_aligned = all(" " in start[-2:] or "\n" in start for start in starts)
@@ -239,7 +239,7 @@ def _unwrapped(head: Head, count: int, has_padded_names: bool) -> Iterator[tuple
             continue
         if row:
             yield start, row
-        if head.delimiter == "\t":
+        if "\t" in line:
             name_words = len(line.strip().partition("\t")[0].split())
         elif has_padded_names:
             name_words = len(line[:_PHYLIP_NAME].split())

@@ -126,7 +126,7 @@ class _Clustering:
         if np.diff(tree.ends(tree.apart)).max() < least:
             raise InputError(f"No group has {least} samples. Lower --min-size, or give -k.")
         chosen = levels.choose(tree, self._judged())
-        cut = self._cutter.natural(chosen.clusters)
+        cut = self._cutter.natural(chosen.clusters, levels.clouds(self._cutter, chosen))
         level = min(chosen.clusters, cut.clusters)  # the lesser, if a cloud was left whole
         result = self._refine(self._cutter.labels(cut), level, output)
         result.run["choice"] = levels.describe_choice(self._cutter, self._judged(), chosen)
@@ -137,7 +137,7 @@ class _Clustering:
         cutter = self._cutter
 
         def key(level: Level) -> tuple[bool, float]:
-            return bool(cutter.clouds(level.clusters)), -level.merit
+            return bool(levels.clouds(cutter, level)), -level.merit
 
         return sorted(self._judge(counts), key=key)
 
