@@ -9,8 +9,8 @@ from mkcf.catalog import Links
 from mkcf.core.graph.borders import valley_depth
 from mkcf.core.graph.edges import NO_GROUP, Edges, Graph, row_end
 from mkcf.core.graph.fusion import Fused, components
-from mkcf.core.graph.tree import grow, runs
-from mkcf.core.graph.tuning import CHANCE_DEPTH, PIECES, SPECK, TESTED
+from mkcf.core.graph.tree import grow, runs, speck_size
+from mkcf.core.graph.tuning import CHANCE_DEPTH, PIECES, TESTED
 from mkcf.core.jit import compiled
 from mkcf.types import Floats, Indices, Labels, Mask, Positions
 
@@ -48,7 +48,7 @@ class Cutter:
         """
         tree, mean = self.tree, self.graph.nodes / clusters
         small = max(mean / PIECES, self._min_size)
-        splits = tree.weakest_splits(clusters, max(SPECK * mean, self._min_size), small)
+        splits = tree.weakest_splits(clusters, max(speck_size(mean), self._min_size), small)
         group_sizes = self._sizes(self._groups)
         small_groups = np.count_nonzero((group_sizes < small) & (group_sizes >= self._min_size))
         # They dispute the last splits. One that is beyond doubt stands, with all those before it.
@@ -145,7 +145,7 @@ class Cutter:
         return components(clusters + len(self._groups), [shared])[:clusters]
 
     def _splits(self, clusters: int) -> Positions:
-        least = max(SPECK * self.graph.nodes / clusters, self._min_size)
+        least = max(speck_size(self.graph.nodes / clusters), self._min_size)
         return self.tree.weakest_splits(clusters, least)
 
     def _is_real(self, split: int) -> bool:

@@ -207,6 +207,7 @@ def fuse(arrays: Sequence[Array], weights: Floats, fallbacks: Sequence[Array] = 
     helpful = [array for array in fallbacks if (array.has_list & lacking).any()]
     graphs = [array.graph(is_alone=len(arrays) == 1) for array in arrays]
     spread = float(weights @ [_spread(graph) for graph in graphs])
+    spread *= 1.25 if len(arrays) > 1 else 1  # what flattening the lists took away
     graph = _sum_of(graphs, weights) if len(arrays) > 1 else graphs.pop()
     del graphs
     if helpful:

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from mkcf.core.graph.cuts import Cut, Cutter, attach
 from mkcf.core.graph.edges import NO_GROUP, Edges, Graph, join, row_end
-from mkcf.core.graph.tree import Tree, grow, runs
+from mkcf.core.graph.tree import Tree, grow, runs, speck_size
 from mkcf.core.graph.tuning import (
     CHANCE_DEPTH,
     CHANCE_STABILITY,
@@ -22,7 +22,6 @@ from mkcf.core.graph.tuning import (
     DIFFERENT,
     LEVEL_STEP,
     MANY_EDGES,
-    SPECK,
     TESTED,
     THRIFT,
 )
@@ -39,13 +38,12 @@ class Level(NamedTuple):
 
     clusters: int  # less the specks
     stability: float  # the mean ARI between the clusters of two halves
-    beyond_chance: float  # how far that exceeds what one cloud would give
-    merit: float
+    merit: float  # 0 if the halves of one cloud would agree as well
 
 
 def halvings_for(graph: Graph) -> int:
     """A small graph needs more, and can afford them."""
-    return min(max(1, MANY_EDGES // (MOST_HALVINGS * graph.edges + 1)), MOST_HALVINGS)
+    return min(max(1, MANY_EDGES // (2 * graph.edges + 1)), MOST_HALVINGS)
 
 
 def judge(
@@ -92,7 +90,7 @@ def judge(
     # Clusters that no edge joins pay nothing for their number.
     thrift = np.array(counts) ** -np.minimum(1 - inside, THRIFT)
     merit = np.cbrt(beyond_chance) * modularity * thrift
-    return list(map(Level, counts, stability.tolist(), beyond_chance.tolist(), merit.tolist()))
+    return list(map(Level, counts, stability.tolist(), merit.tolist()))
 
 
 def choose(tree: Tree, levels: Sequence[Level]) -> Level:
@@ -137,9 +135,8 @@ def others(tree: Tree, levels: Sequence[Level], clusters: int) -> list[Level]:
 def describe_choice(cutter: Cutter, levels: Sequence[Level], chosen: Level) -> dict[str, Any]:
     """How sure the choice is, in a word, and the numbers of clusters that come next."""
     if clouds(cutter, chosen) or not chosen.merit:
-        # What the halves agree on so well may be real, though it has no valley.
-        is_doubted = chosen.merit > 0 and chosen.beyond_chance > 1 - CLEAR
-        return {"verdict": "uncertain" if is_doubted else "clear", "runners_up": []}
+        # What the halves agree on may be real, though it has no valley.
+        return {"verdict": "uncertain" if chosen.merit else "clear", "runners_up": []}
     rivals = others(cutter.tree, _fine_enough(cutter.tree, levels), chosen.clusters)
     rivals = sorted(
         (one for one in rivals if one.merit > chosen.merit / 2), key=lambda one: -one.merit
@@ -214,7 +211,7 @@ def _divided(graph: Graph, labels: Labels, cut: Cut) -> Labels:
 
 
 def _splits(tree: Tree, count: int) -> Positions:
-    return tree.weakest_splits(count, SPECK * len(tree.order) / count)
+    return tree.weakest_splits(count, speck_size(len(tree.order) / count))
 
 
 def _divides_a_group(tree: Tree, count: int) -> bool:

@@ -4,6 +4,7 @@ In a round every group may join its nearest one, unless that has a much nearer o
 is the idea of "TeraHAC: Hierarchical Agglomerative Clustering of Trillion-Edge Graphs".
 """
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -12,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mkcf.core.graph.edges import TINY, Edges, Graph, join, regroup
-from mkcf.core.graph.tuning import MANY_EDGES, TOLERANCES
+from mkcf.core.graph.tuning import MANY_EDGES, SPECK, TOLERANCES
 from mkcf.core.jit import compiled, compiled_inner
 from mkcf.types import Indices, Labels, Positions, Singles
 
@@ -78,6 +79,12 @@ class Tree:
             if len(splits) == clusters - 1:
                 break
         return splits
+
+
+def speck_size(mean: float) -> float:
+    """A group is a speck if it is smaller than this, among clusters of this mean size."""
+    share, root_share = SPECK
+    return max(share * mean, root_share * math.sqrt(mean))
 
 
 def runs(ends: Indices) -> Labels:

@@ -28,8 +28,9 @@ TOLERANCES = (1.01, 4)
 
 # Its cuts
 
-# A group under this share of the mean cluster is a speck, and no cluster unless it stands apart.
-SPECK = 0.08
+# A speck is no cluster unless it stands apart. It has under the first share of the mean cluster, or
+# under the second times the root of that mean.
+SPECK = (0.05, 0.5)
 # A cluster is worth this many pieces. A lopsided cut is made again from so many, and a group that
 # stands apart yields to a real border if it is smaller than one.
 PIECES = 4

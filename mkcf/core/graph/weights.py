@@ -12,8 +12,8 @@ import numpy as np
 from mkcf.core.graph.cuts import Cutter
 from mkcf.core.graph.fusion import Array, fuse
 from mkcf.core.graph.levels import Level, choose, clouds, halvings_for, judge
-from mkcf.core.graph.tree import grow, runs
-from mkcf.core.graph.tuning import CLEAR, LEAST_AGREEMENT, SPECK, STANDARD_ERRORS
+from mkcf.core.graph.tree import grow, runs, speck_size
+from mkcf.core.graph.tuning import CLEAR, LEAST_AGREEMENT, STANDARD_ERRORS
 from mkcf.types import Floats, Labels, Positions
 
 
@@ -64,7 +64,7 @@ def _related(arrays: Sequence[Array]) -> list[Positions]:
             break
         tree = grow(array.graph())
         size = len(tree.order) ** 0.5
-        labels = runs(tree.ends_after(tree.weakest_splits(round(size), SPECK * size)))[
+        labels = runs(tree.ends_after(tree.weakest_splits(round(size), speck_size(size))))[
             tree.places()
         ]
         for other in range(len(arrays)):

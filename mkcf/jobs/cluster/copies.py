@@ -33,7 +33,11 @@ def around_copies(
     about, sizes = store.rankings[ranking], np.bincount(groups)
     views = [n for n, view in enumerate(store.views) if view.kept and view.name == about.source]
     fills_list = sizes > width / 4  # as wide as the narrowest kernel
-    if not views or about.measure != "sqeuclidean" or sizes[fills_list].sum() < SPECK * len(groups):
+    if (
+        not views
+        or about.measure != "sqeuclidean"
+        or sizes[fills_list].sum() < SPECK[0] * len(groups)
+    ):
         return None
     members = store.members(about.source)
     present = np.arange(len(groups)) if members is None else members

@@ -396,5 +396,6 @@ def test_the_row_numbers_of_a_vector_are_no_ids():
 
 def test_a_phylip_row_may_wrap_to_a_line_of_one_value():
     distances = np.ceil(D[:15, :15]) / 2
-    with open_dataset([layouts.wrapped_phylip(distances)], ReadOptions(), Budget()) as dataset:
-        assert dataset.samples == 15
+    dataset, values = read(layouts.wrapped_phylip(distances), role="distance")
+    assert dataset.samples == 15
+    assert_array_equal(values["m"], distances)

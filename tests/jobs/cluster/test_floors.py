@@ -18,9 +18,7 @@ SET_FLOORS = {
     "100leaves": 0.93,
 }
 BELOW_FLOOR = {
-    "pendigits": pytest.mark.xfail(
-        reason="0.81: a rare style of one digit takes a cluster", strict=True
-    )
+    "pendigits": pytest.mark.xfail(reason="0.80: rare styles take clusters", strict=True)
 }
 # A few small sets of each family, with floors for the mean ACC and the mean ARI under -k auto.
 FAMILY_FLOORS = {
