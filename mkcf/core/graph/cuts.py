@@ -10,7 +10,7 @@ from mkcf.core.graph.borders import valley_depth
 from mkcf.core.graph.edges import NO_GROUP, Edges, Graph, row_end
 from mkcf.core.graph.fusion import Fused, components
 from mkcf.core.graph.tree import grow, runs, speck_size
-from mkcf.core.graph.tuning import CHANCE_DEPTH, PIECES, TESTED
+from mkcf.core.graph.tuning import CHANCE_DEPTH, LEAST_REFINED, PIECES, TESTED
 from mkcf.core.jit import compiled
 from mkcf.types import Floats, Indices, Labels, Mask, Positions
 
@@ -139,9 +139,13 @@ class Cutter:
         )
 
     def zones(self, labels: Labels) -> Labels:
-        """Each cluster's zone. Clusters share one if they share a group that stands apart."""
-        clusters, is_labelled = int(labels.max()) + 1, labels != NO_GROUP
-        shared = Links(labels, clusters + runs(self._groups), labels).take(is_labelled)
+        """Each cluster's zone. Clusters share one if they share a group that stands apart.
+
+        A tiny cluster has its own, since the affinity of its samples must go mostly to outsiders.
+        """
+        clusters = int(labels.max()) + 1
+        may_move = (labels != NO_GROUP) & (np.bincount(labels + 1) >= LEAST_REFINED)[labels + 1]
+        shared = Links(labels, clusters + runs(self._groups), labels).take(may_move)
         return components(clusters + len(self._groups), [shared])[:clusters]
 
     def _splits(self, clusters: int) -> Positions:

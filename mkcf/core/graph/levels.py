@@ -94,8 +94,13 @@ def judge(
 
 
 def choose(tree: Tree, levels: Sequence[Level]) -> Level:
-    """The best level among those that keep apart what stands apart."""
-    return max(_fine_enough(tree, levels), key=lambda level: level.merit)
+    """The best level among those that keep apart what stands apart.
+
+    Of levels within 1% of each other it is the finest, since a split costs less than a merger.
+    """
+    candidates = _fine_enough(tree, levels)
+    best = max(level.merit for level in candidates)
+    return [level for level in candidates if level.merit >= 0.99 * best][-1 if best else 0]
 
 
 def _fine_enough(tree: Tree, levels: Sequence[Level]) -> list[Level]:

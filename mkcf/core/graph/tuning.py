@@ -55,5 +55,7 @@ DIFFERENT = 1.5
 
 # SMKCF
 
+# A smaller cluster is left as the tree made it.
+LEAST_REFINED = 5
 # The clusters in which a sample can have a share at once, among many samples and among few.
 SHARES = (4, 16)

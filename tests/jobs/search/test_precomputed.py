@@ -251,8 +251,7 @@ def test_new_samples_are_scaled_as_the_old_were(scale):
     old = mkcf.cluster(mkcf.build_kernels(kernel[:180, :180], kernel_scale=scale), 3, "result")
     labels = mkcf.predict("result", kernel[:, :180]).labels
     assert_array_equal(labels[:180], old.labels)
-    if scale == "unit":  # Centred, these rows differ more by their size than by their kind.
-        assert scores(labels, np.arange(240) % 3)["acc"] > 0.99
+    assert scores(labels, np.arange(240) % 3)["acc"] > (0.99 if scale == "unit" else 0.6)
 
 
 def test_a_table_of_new_samples_may_have_gaps_and_any_names():
