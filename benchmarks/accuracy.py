@@ -131,8 +131,7 @@ def evoc(bench, name, seed):
     from evoc import EVoC
 
     model = EVoC(random_state=seed).fit(datasets.load(name)[0][0].astype(np.float32))
-    # The samples that it calls noise count as one cluster, which suits it better.
-    return np.array([model.labels_, *model.cluster_layers_]) + 1
+    return [model.labels_, *model.cluster_layers_]
 
 
 # Each title's method, score and number of seeds. With the number given, the seed changes no label.

@@ -45,7 +45,8 @@ def valley_depth(tree: Tree, graph: Graph, split: int, share: float = 1) -> floa
             continue
         floor = (area[stop + reach] - area[stop - reach]) / (stops[2 * reach] - stops[0])
         sides = slice(passed - 1), slice(passed, None)
-        rim, rim_weight = min(_rim(height[side], weight[side]) for side in sides)
+        # One close pair can raise a rim, so the side with fewer samples says how sure that is.
+        rim, rim_weight = np.min([_rim(height[side], weight[side]) for side in sides], axis=0)
         if 0 <= floor < rim:
             depth = max(depth, np.sqrt(rim_weight) * (np.sqrt(share) - np.sqrt(floor / rim)))
     return float(depth)
