@@ -158,12 +158,16 @@ def test_a_new_batch_is_corrected_against_a_store_that_had_none(features):
     assert found.confidence.mean() > 0.7 and not heard.warnings
 
 
-def test_a_new_file_is_not_taken_for_the_old_one_of_its_name():
+@pytest.mark.parametrize("stored_as", ["files", "labels"])
+def test_a_new_file_is_not_taken_for_the_old_batch_of_its_name(stored_as):
     X, truth, batch = shifted_blobs()
     Path("later").mkdir()
     for number, name in enumerate(["a.npy", "b.npy", "later/a.npy"]):
         np.save(name, X[batch == number])
-    build(["a.npy", "b.npy"], stack=True, batch="input")
+    if stored_as == "files":
+        build(["a.npy", "b.npy"], stack=True, batch="input")
+    else:
+        build(np.vstack([X[batch == 0], X[batch == 1]]), batch=saved(np.repeat(["a", "b"], 200)))
     labels = mkcf.cluster("kernels.zarr", 4, "result").labels
     found = mkcf.predict("result", "later/a.npy", stack=True, batch="input")
     old_truth = np.concatenate([truth[batch == 0], truth[batch == 1]])

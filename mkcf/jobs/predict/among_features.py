@@ -33,6 +33,7 @@ def among_features(
     store: Store,
     view: int,
     dot: bool,
+    by_file: bool,
     context: SearchContext,
 ) -> Iterator[Nearest]:
     """Exact neighbours, scored as the store's own were. The old points wait on disk."""
@@ -57,7 +58,7 @@ def among_features(
     new_batches = None
     if groups:
         new_batches = _NewBatches(
-            groups, _labelled_batches(store) if embedding.correction else None
+            groups, _labelled_batches(store) if embedding.correction and not by_file else None
         )
         new_batches.fit(new, read, embedding, old, residuals, context.reporter)
     panels = old.panels(slice(None), 1, PANEL_BYTES)

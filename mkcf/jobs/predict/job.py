@@ -87,7 +87,8 @@ def predict(
         with _open_inputs(fitted.store, inputs, read, runtime.budget) as dataset:
             dataset.report(reporter)
             with dataset.watch.unchanged():
-                prediction = _vote(fitted, dataset, scratch_folder(output), runtime)
+                voters = _voters(fitted, dataset, read.batch == "input", reporter)
+                prediction = _vote(fitted, dataset, voters, scratch_folder(output), runtime)
     if min_confidence:
         is_unsure = prediction.confidence < min_confidence
         prediction.labels[is_unsure] = voting.NO_CLUSTER
@@ -139,8 +140,9 @@ def _open_inputs(
     return open_blocks(inputs, read, budget, store.samples)
 
 
-def _vote(fitted: Fitted, dataset: Dataset, folder: Path | None, runtime: Runtime) -> Prediction:
-    voters = _voters(fitted, dataset, runtime.reporter)
+def _vote(
+    fitted: Fitted, dataset: Dataset, voters: list[Voter], folder: Path | None, runtime: Runtime
+) -> Prediction:
     room = _room(fitted, dataset, voters, runtime.budget)
     votes = []
     with ScratchFile(folder) as scratch:
@@ -154,7 +156,7 @@ def _vote(fitted: Fitted, dataset: Dataset, folder: Path | None, runtime: Runtim
         return _elect(fitted, votes, dataset, runtime.reporter)
 
 
-def _voters(fitted: Fitted, dataset: Dataset, reporter: Reporter) -> list[Voter]:
+def _voters(fitted: Fitted, dataset: Dataset, by_file: bool, reporter: Reporter) -> list[Voter]:
     """A voter for each ranking that has a weight in the result, and an array among the inputs."""
     store = fitted.store
     kernels: dict[int, list[tuple[Recipe, float]]] = {}
@@ -164,14 +166,19 @@ def _voters(fitted: Fitted, dataset: Dataset, reporter: Reporter) -> list[Voter]
     sources = {number: store.rankings[number].source for number in kernels}
     arrays = match_arrays(dataset, store, list(dict.fromkeys(sources.values())), reporter)
     return [
-        _voter(fitted, number, kernels[number], arrays[source], reporter)
+        _voter(fitted, number, kernels[number], arrays[source], by_file, reporter)
         for number, source in sources.items()
         if source in arrays
     ]
 
 
 def _voter(
-    fitted: Fitted, number: int, kernels: list[tuple[Recipe, float]], new: Input, reporter: Reporter
+    fitted: Fitted,
+    number: int,
+    kernels: list[tuple[Recipe, float]],
+    new: Input,
+    by_file: bool,
+    reporter: Reporter,
 ) -> Voter:
     store = fitted.store
     ranking = store.rankings[number]
@@ -185,7 +192,7 @@ def _voter(
     view = [view.name for view in store.views].index(ranking.source)
     columns = match_features(new, store, view, reporter)
     least = features_memory(new, store, view, width)
-    search = partial(among_features, new, columns, store, view, ranking.measure == "dot")
+    search = partial(among_features, new, columns, store, view, ranking.measure == "dot", by_file)
     return Voter(number, kernels, width, new, least, search)
 
 

@@ -253,6 +253,13 @@ def test_new_samples_are_scaled_as_the_old_were(scale):
     assert_array_equal(labels[:180], old.labels)
 
 
+def test_a_threshold_on_a_scaled_kernel_cannot_be_tested_without_the_new_diagonal():
+    kernel = hubs()
+    store = mkcf.build_kernels(kernel[:180, :180], kernel_scale="unit")
+    with pytest.raises(mkcf.InputError, match="each new sample's similarity to itself"):
+        mkcf.predict(mkcf.cluster(store, threshold=0.9), kernel[180:, :180])
+
+
 CENTERED = pytest.mark.xfail(reason="0.44: centred, the rows differ most by size", strict=True)
 
 
