@@ -1,7 +1,6 @@
 """scikit-learn estimators over `build_kernels`, `cluster` and `predict`."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, ClassVar, Literal, Self
@@ -10,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mkcf import api
+from mkcf.api.keywords import DEFAULT_STORE
 from mkcf.errors import missing_extra
 from mkcf.options import Method, Metric, PresetName, Scale, SearchMode
 
@@ -19,35 +19,28 @@ with missing_extra("sklearn", "An estimator"):
     from sklearn.utils.validation import check_is_fitted, validate_data
 
 
+@dataclass(repr=False, eq=False)
 class _Clusterer(ClusterMixin, BaseEstimator):  # type: ignore[misc]
     """Keeps the files of its store in memory, so that a fitted estimator can be pickled."""
 
     _method: ClassVar[Method]
-    min_size: int | None = None  # an estimator that 0.1.0 pickled lacks it
 
-    def __init__(
-        self,
-        n_clusters: int | Literal["auto"] = 8,
-        *,
-        n_neighbors: int | None = None,
-        precomputed: bool = False,
-        scale: Scale | None = None,
-        metric: Metric | None = None,
-        preset: PresetName = "default",
-        search: SearchMode = "exact",
-        n_init: int | None = None,
-        max_iter: int | None = None,
-        tol: float | None = None,
-        random_state: int | np.random.RandomState | None = 0,
-        max_memory: int | str | None = None,
-        threads: int | None = None,
-        min_size: int | None = None,
-    ) -> None:
-        self.n_clusters, self.n_neighbors, self.precomputed = n_clusters, n_neighbors, precomputed
-        self.scale, self.metric, self.preset, self.search = scale, metric, preset, search
-        self.n_init, self.max_iter, self.tol = n_init, max_iter, tol
-        self.random_state, self.max_memory, self.threads = random_state, max_memory, threads
-        self.min_size = min_size
+    # An estimator that an earlier release pickled takes these defaults for what it lacks.
+    n_clusters: int | Literal["auto"] = 8
+    _: KW_ONLY
+    n_neighbors: int | None = None
+    precomputed: bool = False
+    scale: Scale | None = None
+    metric: Metric | None = None
+    preset: PresetName = "default"
+    search: SearchMode = "exact"
+    n_init: int | None = None
+    max_iter: int | None = None
+    tol: float | None = None
+    random_state: int | np.random.RandomState | None = 0
+    max_memory: int | str | None = None
+    threads: int | None = None
+    min_size: int | None = None
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Cluster the samples.
@@ -64,7 +57,8 @@ class _Clusterer(ClusterMixin, BaseEstimator):  # type: ignore[misc]
             BudgetError: The work cannot fit in `max_memory`.
         """
         X = validate_data(self, X, accept_sparse=("csr", "csc"), ensure_min_samples=2)
-        with _temporary_store() as store:
+        with TemporaryDirectory(prefix="mkcf-") as folder:
+            store = Path(folder, DEFAULT_STORE)
             api.build_kernels(
                 X,
                 store,
@@ -110,7 +104,8 @@ class _Clusterer(ClusterMixin, BaseEstimator):  # type: ignore[misc]
         """
         check_is_fitted(self)
         X = validate_data(self, X, accept_sparse=("csr", "csc"), reset=False)
-        with _temporary_store() as store:
+        with TemporaryDirectory(prefix="mkcf-") as folder:
+            store = Path(folder, DEFAULT_STORE)
             for name, content in self._files.items():
                 (store / name).parent.mkdir(parents=True, exist_ok=True)
                 (store / name).write_bytes(content)
@@ -170,6 +165,7 @@ class SMKCF(_Clusterer):
     _method = "smkcf"
 
 
+@dataclass(repr=False, eq=False, kw_only=True)
 class ASNMFSRP(_Clusterer):
     """The NMF method ASNMF-SRP, as a scikit-learn estimator.
 
@@ -187,50 +183,9 @@ class ASNMFSRP(_Clusterer):
 
     _method = "asnmf-srp"
 
-    def __init__(
-        self,
-        n_clusters: int | Literal["auto"] = 8,
-        *,
-        alpha: float | None = None,
-        beta: float | None = None,
-        sparsity: float | None = None,  # lambda; to scikit-learn, lambda_ would be a fitted value
-        n_neighbors: int | None = None,
-        precomputed: bool = False,
-        scale: Scale | None = None,
-        metric: Metric | None = None,
-        preset: PresetName = "default",
-        search: SearchMode = "exact",
-        n_init: int | None = None,
-        max_iter: int | None = None,
-        tol: float | None = None,
-        random_state: int | np.random.RandomState | None = 0,
-        max_memory: int | str | None = None,
-        threads: int | None = None,
-        min_size: int | None = None,
-    ) -> None:
-        super().__init__(
-            n_clusters,
-            n_neighbors=n_neighbors,
-            precomputed=precomputed,
-            scale=scale,
-            metric=metric,
-            preset=preset,
-            search=search,
-            n_init=n_init,
-            max_iter=max_iter,
-            tol=tol,
-            random_state=random_state,
-            max_memory=max_memory,
-            threads=threads,
-            min_size=min_size,
-        )
-        self.alpha, self.beta, self.sparsity = alpha, beta, sparsity
+    alpha: float | None = None
+    beta: float | None = None
+    sparsity: float | None = None  # lambda; to scikit-learn, lambda_ would be a fitted value
 
     def _terms(self) -> dict[str, Any]:
         return {"alpha": self.alpha, "beta": self.beta, "lambda_": self.sparsity}
-
-
-@contextmanager
-def _temporary_store() -> Iterator[Path]:
-    with TemporaryDirectory(prefix="mkcf-") as folder:
-        yield Path(folder, api.DEFAULT_STORE)

@@ -5,7 +5,7 @@ import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, fields, is_dataclass
-from typing import Any, Literal, NamedTuple, get_args
+from typing import Any, Literal, NamedTuple, get_args, get_origin
 
 from mkcf.errors import UsageError
 
@@ -20,6 +20,14 @@ PresetName = Literal["default", "paper"]
 SearchMode = Literal["auto", "exact", "approx"]
 Method = Literal["smkcf", "asnmf-srp", "nmf", "rnmf", "gnmf"]
 FeatureNorm = Literal["l21", "frobenius"]
+KernelFormat = Literal["npz", "mtx"]
+
+LISTS = ("kernels", "drop_columns")  # the options that take several names
+
+
+def flag_of(name: str) -> str:
+    """How the command line spells an option."""
+    return "--as" if name == "role" else "--" + name.rstrip("_").replace("_", "-")
 
 
 def require_choice(flag: str, value: str | None, choices: Any) -> None:
@@ -30,6 +38,17 @@ def require_choice(flag: str, value: str | None, choices: Any) -> None:
 def require_at_least(flag: str, value: float | None, least: float) -> None:
     if value is not None and not least <= value < math.inf:
         raise UsageError(f"{flag} must be {least} or more, not {value}.")
+
+
+def _require_valid(options: Any, **least: int) -> None:
+    """Each option must be one of the choices that its type lists, and reach its `least` value."""
+    for field in fields(options):
+        flag, value = flag_of(field.name), getattr(options, field.name)
+        for kind in (field.type, *get_args(field.type)):
+            if get_origin(kind) is Literal:
+                require_choice(flag, value, kind)
+        if field.name in least:
+            require_at_least(flag, value, least[field.name])
 
 
 @dataclass(frozen=True)
@@ -99,10 +118,7 @@ class ReadOptions:
     batch: str | None = None
 
     def __post_init__(self) -> None:
-        require_choice("--as", self.role, Role)
-        require_choice("--layout", self.layout, Layout)
-        require_choice("--missing", self.missing, Missing)
-        require_choice("--join", self.join, Join)
+        _require_valid(self)
 
 
 @dataclass(frozen=True)
@@ -120,12 +136,7 @@ class BuildOptions:
     with_features: bool = False
 
     def __post_init__(self) -> None:
-        require_choice("--preset", self.preset, PresetName)
-        require_choice("--scale", self.scale, Scale)
-        require_choice("--metric", self.metric, Metric)
-        require_choice("--search", self.search, SearchMode)
-        require_choice("--kernel-scale", self.kernel_scale, KernelScale)
-        require_at_least("--neighbors", self.neighbors, 1)
+        _require_valid(self, neighbors=1)
 
 
 @dataclass(frozen=True)
@@ -142,19 +153,16 @@ class NmfOptions:
     feature_norm: FeatureNorm | None = None
 
     def __post_init__(self) -> None:
-        for flag in ("alpha", "beta", "lambda_", "w1", "w2"):
-            require_at_least(f"--{flag.rstrip('_')}", getattr(self, flag), 0)
-        require_at_least("--walk-length", self.walk_length, 1)
-        require_choice("--feature-norm", self.feature_norm, FeatureNorm)
+        _require_valid(self, alpha=0, beta=0, lambda_=0, w1=0, w2=0, walk_length=1)
 
     def require_terms_of(self, method: Method) -> None:
         """Refuse an option for a term that the method lacks."""
         allowed = NmfOptions(alpha=self.alpha if method == "gnmf" else None)
         if method != "asnmf-srp" and self != allowed:
             name = next(name for name, value in vars(self).items() if value != vars(allowed)[name])
-            flag = "no-encoder" if name == "encoder" else name.rstrip("_").replace("_", "-")
+            flag = "--no-encoder" if name == "encoder" else flag_of(name)
             raise UsageError(
-                f"--{flag} sets a term that {method} does not have. "
+                f"{flag} sets a term that {method} does not have. "
                 "Use --method asnmf-srp, or leave it out."
             )
 
@@ -177,14 +185,7 @@ class ClusterOptions:
     min_confidence: float | None = None
 
     def __post_init__(self) -> None:
-        require_choice("--method", self.method, Method)
-        require_choice("--preset", self.preset, PresetName)
-        require_at_least("--neighbors", self.neighbors, 1)
-        require_at_least("--seed", self.seed, 0)
-        require_at_least("--restarts", self.restarts, 1)
-        require_at_least("--max-iter", self.max_iter, 0)
-        require_at_least("--tol", self.tol, 0)
-        require_at_least("--min-size", self.min_size, 1)
+        _require_valid(self, neighbors=1, seed=0, restarts=1, max_iter=0, tol=0, min_size=1)
         require_confidence(self.min_confidence)
         self.nmf.require_terms_of(self.method)
 
@@ -204,25 +205,22 @@ def identity(options: ReadOptions | BuildOptions) -> dict[str, Any]:
 
 def command_line(command: str, arguments: Sequence[str], *options: Any, **more: Any) -> str:
     """The shell command that asks for these options. Defaults are left out."""
-    words = [
-        "mkcf",
-        command,
-        *(f"./{a}" if a.startswith("-") and a != "-" else a for a in arguments),
-    ]
+    words = ["mkcf", command]
+    words += [f"./{word}" if word.startswith("-") and word != "-" else word for word in arguments]
     chosen = [item for group in options for item in _chosen(group)]
     for name, value in [*chosen, *more.items()]:
-        flag = "as" if name == "role" else name.rstrip("_").replace("_", "-")
         if isinstance(value, bool):
-            words.append(f"--{flag}" if value else f"--no-{flag}")
+            words.append(flag_of(name if value else f"no_{name}"))
         elif value is not None:
             items = value if isinstance(value, tuple) else [value]
-            words += [f"--{flag}", ",".join(map(str, items))]
+            words += [flag_of(name), ",".join(map(str, items))]
     return shlex.join(words)
 
 
 def _chosen(options: Any) -> Iterator[tuple[str, Any]]:
     for field in fields(options):
-        if is_dataclass(value := getattr(options, field.name)):
+        value = getattr(options, field.name)
+        if is_dataclass(value):
             yield from _chosen(value)
         elif value != field.default:
             yield field.name, value

@@ -1,30 +1,16 @@
 """The keywords that several functions take, and how they become options."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from pathlib import Path
-from typing import Any, Literal, TypeAlias, TypedDict
+from typing import Any, TypeAlias, TypedDict
 
+from mkcf import options
 from mkcf.errors import UsageError
-from mkcf.options import (
-    ClusterOptions,
-    FeatureNorm,
-    Join,
-    Layout,
-    Method,
-    Missing,
-    NmfOptions,
-    PresetName,
-    ReadOptions,
-    Role,
-    parse_weights,
-)
+from mkcf.options import LISTS, ClusterOptions, NmfOptions, ReadOptions, parse_weights
 
 Location: TypeAlias = str | os.PathLike[str]
-KernelFormat: TypeAlias = Literal["npz", "mtx"]
 
 DEFAULT_STORE = "kernels.zarr"
 
@@ -53,19 +39,19 @@ class ReadKeywords(TypedDict, total=False):
         batch: A vector of labels, or "input" for the stacked files.
     """
 
-    role: Role | None
+    role: options.Role | None
     delimiter: str | None
     header: bool | None
     id_column: str | None
     drop_columns: Sequence[str]
     encoding: str
-    layout: Layout | None
+    layout: options.Layout | None
     value_column: str | None
     ids: Location | None
-    missing: Missing | None
+    missing: options.Missing | None
     transpose: bool
     stack: bool
-    join: Join | None
+    join: options.Join | None
     keep_samples: Location | None
     keep_features: Location | None
     batch: Location | None
@@ -74,8 +60,8 @@ class ReadKeywords(TypedDict, total=False):
 class ClusterKeywords(TypedDict, total=False):
     """The options of `mkcf cluster`, named after their flags."""
 
-    method: Method
-    preset: PresetName | None
+    method: options.Method
+    preset: options.PresetName | None
     neighbors: int | None
     kernels: Sequence[str]
     seed: int
@@ -89,7 +75,7 @@ class ClusterKeywords(TypedDict, total=False):
     w2: float | None
     walk_length: int | None
     encoder: bool
-    feature_norm: FeatureNorm | None
+    feature_norm: options.FeatureNorm | None
     min_size: int | None
     min_confidence: float | None
     weights: Mapping[str, float] | str | None
@@ -104,7 +90,7 @@ def refuse_pipe(output: Location | None, what: str) -> None:
         raise UsageError(f"{what} cannot go down a pipe. Give -o a path.")
 
 
-def read_options(keywords: ReadKeywords) -> ReadOptions:
+def read_options(keywords: Mapping[str, Any]) -> ReadOptions:
     for name in ("ids", "keep_samples", "keep_features", "batch"):
         if not isinstance(keywords.get(name), str | os.PathLike | None):
             raise UsageError(f"{name} is the name of a file, or FILE::path. Save the values first.")
@@ -122,7 +108,7 @@ def cluster_options(keywords: ClusterKeywords) -> ClusterOptions:
 def plain(**keywords: Any) -> dict[str, Any]:
     """Each value in a form that JSON can hold, and lists of names as tuples."""
     for name, value in keywords.items():
-        if name in ("kernels", "drop_columns"):
+        if name in LISTS:
             keywords[name] = (value,) if isinstance(value, str) else tuple(value)
         elif name == "weights":
             keywords[name] = parse_weights(value or {})

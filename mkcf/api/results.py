@@ -8,16 +8,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
-from mkcf.api.keywords import (
-    KernelFormat,
-    Location,
-    ReadKeywords,
-    optional_path,
-    read_options,
-    refuse_pipe,
-)
+from mkcf.api.keywords import Location, ReadKeywords, optional_path, read_options, refuse_pipe
 from mkcf.errors import UsageError
-from mkcf.options import require_at_least, require_choice, require_confidence
+from mkcf.options import KernelFormat, require_at_least, require_choice, require_confidence
 from mkcf.progress import SILENT, Reporter
 from mkcf.result import Prediction, Result
 
@@ -270,7 +263,7 @@ def export(
     from mkcf.jobs import runtime
     from mkcf.jobs.export import job
 
-    request = job.Request(Path(output), optional_path(into), key, format, optional_path(store))
+    target, original = Path(output), optional_path(into)
     with runtime.start(max_memory, 1, reporter) as running:
-        job.export(Path(source), request, running)
-    return request.output
+        job.export(Path(source), target, original, key, format, optional_path(store), running)
+    return target

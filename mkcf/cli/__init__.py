@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from mkcf.cli import clustering, results
+from mkcf.cli import commands
 from mkcf.cli.process import run
 from mkcf.version import __version__
 
@@ -16,14 +16,14 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     epilog="Add --debug to any command to see the traceback of an error.",
 )
-app.command()(clustering.build_kernels)
-app.command()(clustering.cluster)
-app.command()(results.evaluate)
-app.command()(results.inspect)
-app.command()(results.predict)
-app.command()(results.markers)
-app.command()(results.report)
-app.command()(results.export)
+app.command()(commands.build_kernels)
+app.command()(commands.cluster)
+app.command()(commands.evaluate)
+app.command()(commands.inspect)
+app.command()(commands.predict)
+app.command()(commands.markers)
+app.command()(commands.report)
+app.command()(commands.export)
 
 
 def _show_version(asked: bool) -> None:

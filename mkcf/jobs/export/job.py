@@ -3,7 +3,7 @@
 import hashlib
 import json
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from scipy.sparse import csr_array, save_npz
 from threadpoolctl import threadpool_limits
@@ -28,17 +28,16 @@ COPIES = {"npz": 1, "mtx": 4}
 BUFFERS = 32 * MIB
 
 
-class Request(NamedTuple):
-    output: Path
-    into: Path | None
-    key: str | None
-    format: str | None
-    moved_store: Path | None
-
-
-def export(source: Path, request: Request, runtime: Runtime) -> None:
+def export(
+    source: Path,
+    output: Path,
+    into: Path | None,
+    key: str | None,
+    format: str | None,
+    moved_store: Path | None,
+    runtime: Runtime,
+) -> None:
     """The writers of HDF5 and Matrix Market take memory, and so are imported only when needed."""
-    output, into, key, format, moved_store = request
     if is_archive(source, STORE_KIND):
         if into or key or moved_store or output.suffix == ".h5ad":
             raise UsageError(
