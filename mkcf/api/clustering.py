@@ -108,17 +108,18 @@ def build_kernels(
 
     from mkcf.io.specs import redact
     from mkcf.jobs import runtime
-    from mkcf.jobs.build import job as build
+    from mkcf.jobs.build.job import build
+    from mkcf.jobs.build.plan import BuildRequest
 
     specs = list(inputs) if isinstance(inputs, list | tuple) else [inputs]
     names = [redact(os.fspath(s)) if isinstance(s, str | os.PathLike) else "ARRAY" for s in specs]
     extra = {"output": os.fspath(output), "force": force or None, "max_memory": max_memory}
     command = command_line("build-kernels", names, read, options, **extra)
-    request = build.BuildRequest(
+    request = BuildRequest(
         specs, Path(output), read, options, command, force, dry_run, share, scheduler
     )
     with runtime.start(max_memory, threads, reporter) as running:
-        build.build(request, running)
+        build(request, running)
     return Path(output)
 
 

@@ -96,13 +96,13 @@ def list_shares(recipe: Recipe, ranking: Ranking, lists: Neighbors) -> tuple[Ind
             lists = lists._replace(indices=np.where(is_taken, lists.indices, np.int32(NONE)))
             recipe = replace(recipe, width=width)
     neighbors = np.ascontiguousarray(lists.indices[:, : recipe.width])
-    return neighbors, row_shares(weigh(recipe, ranking, lists, slice(None)), neighbors)
+    return neighbors, row_shares(weigh(recipe, ranking, lists), neighbors)
 
 
-def weigh(recipe: Recipe, ranking: Ranking, lists: Neighbors, rows: slice) -> Floats:
-    """kappa of Eq. 1 for some rows, up to a factor per row, which Eq. 1 cancels."""
-    scores = lists.scores[rows, : recipe.width].astype(np.float64)
-    filled = lists.indices[rows, : recipe.width] != NONE
+def weigh(recipe: Recipe, ranking: Ranking, lists: Neighbors) -> Floats:
+    """kappa of Eq. 1, up to a factor per row, which Eq. 1 cancels."""
+    scores = lists.scores[:, : recipe.width].astype(np.float64)
+    filled = lists.indices[:, : recipe.width] != NONE
     if not filled.all():  # A short list repeats its last score, which keeps the arithmetic finite.
         last = np.take_along_axis(scores, filled.sum(axis=1, keepdims=True) - 1, axis=1)
         scores = np.where(filled, scores, np.where(filled[:, :1], last, 0))

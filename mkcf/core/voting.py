@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from mkcf.catalog import Ranking, Recipe
 from mkcf.core.kernels import list_shares
 from mkcf.core.neighbors.lists import NONE, Neighbors
-from mkcf.types import Floats, Indices, Labels, Mask, Reals
+from mkcf.types import Floats, Labels, Mask, Reals
 
 NO_CLUSTER = -1
 NEW_ROWS = 1024  # searched at once, so that their lists stay small
@@ -46,35 +46,35 @@ class Reach(NamedTuple):
         np.minimum(self.last, self.own - usual, out=self.last, where=gaps >= -rounding)
 
 
-class Ballots(NamedTuple):
-    """What some rankings say of some new samples, with a row for each sample."""
+def ballot_dtype(width: int) -> np.dtype[np.void]:
+    """What one ranking says of one new sample.
 
-    neighbors: Indices  # a column for each neighbour in each ranking
-    shares: Floats  # of those neighbours
-    weight: Floats  # a column for each ranking; 0 where its array lacks the sample
-    nearness: Floats  # in each ranking
-    nearness_weight: Floats  # likewise; 0 also where the ranking cannot judge nearness
+    `weight` is the ranking's, or 0 if its array lacks the sample. `nearness_weight` is the same,
+    but 0 also if the ranking cannot judge nearness.
+    """
+    lists = [("neighbors", "i4", (width,)), ("shares", "f8", (width,))]
+    numbers = [(name, "f8", (1,)) for name in ("weight", "nearness", "nearness_weight")]
+    return np.dtype(lists + numbers)
 
-    @classmethod
-    def blank(cls, samples: int, width: int) -> "Ballots":
-        neighbors = np.full((samples, width), NONE, np.int32)
-        return cls(neighbors, np.zeros((samples, width)), *np.zeros((3, samples, 1)))
 
-    @classmethod
-    def join(cls, rankings: "Sequence[Ballots]") -> "Ballots":
-        return cls(*map(np.hstack, zip(*rankings, strict=True)))
+def elect(
+    ballots: Sequence[NDArray[np.void]], labels: Labels, confidence: Reals, by_nearest: bool
+) -> tuple[Labels, Floats, Floats, Mask]:
+    """Each new sample's cluster, support and nearness, and whether it has any neighbour.
 
-    def support(self, agrees: Mask, confidence: Reals) -> Floats:
-        """The share of the neighbours that `agrees` marks, each times its own `confidence`.
-
-        It is taken among the rankings that have the sample, so having fewer views doesn't lower it.
-        """
-        votes = self.shares * confidence[self.neighbors] * agrees
-        return _ratio(votes.sum(axis=1), self.weight.sum(axis=1), 0)
-
-    def mean_nearness(self) -> Floats:
-        weights = self.nearness_weight
-        return _ratio((weights * self.nearness).sum(axis=1), weights.sum(axis=1), 1)
+    `labels` and `confidence` are the old samples'. The support is the share of the neighbours that
+    agree, each times its own confidence. It is taken among the rankings that have the sample, so
+    having fewer views doesn't lower it.
+    """
+    neighbors, shares, weight, nearness, nearness_weight = (
+        np.hstack([ballot[name] for ballot in ballots]) for name in ballots[0].dtype.names or ()
+    )
+    choices, has_neighbors = labels[neighbors], np.asarray(shares.any(axis=1))
+    chosen = choices[:, 0] if by_nearest else winners(choices, shares)
+    votes = shares * confidence[neighbors] * (choices == chosen[:, None])
+    support = _ratio(votes.sum(axis=1), weight.sum(axis=1), 0)
+    near = _ratio((nearness_weight * nearness).sum(axis=1), nearness_weight.sum(axis=1), 1)
+    return np.where(has_neighbors, chosen, NO_CLUSTER), support, near, has_neighbors
 
 
 def shares(kernels: Iterable[tuple[Recipe, float]], ranking: Ranking, lists: Neighbors) -> Floats:

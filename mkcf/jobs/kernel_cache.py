@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import groupby
-from typing import Any, overload
+from typing import Any
 
 import numpy as np
 
@@ -105,7 +105,8 @@ class KernelCache(Sequence[SparseKernel]):
         self.drop()
 
         def keep(arrays: Sequence[Any]) -> tuple[Any, ...]:
-            if self.held + (size := sum(array.nbytes for array in arrays)) > room:
+            size = sum(array.nbytes for array in arrays)
+            if self.held + size > room:
                 return tuple(map(self._scratch.put, arrays))
             self.held += size
             return tuple(arrays)
@@ -121,13 +122,7 @@ class KernelCache(Sequence[SparseKernel]):
     def __len__(self) -> int:
         return len(self._recipes)
 
-    @overload
-    def __getitem__(self, index: int) -> SparseKernel: ...
-    @overload
-    def __getitem__(self, index: slice) -> list[SparseKernel]: ...
-    def __getitem__(self, index: int | slice) -> SparseKernel | list[SparseKernel]:
-        if isinstance(index, slice):
-            return [self[r] for r in range(len(self))[index]]
+    def __getitem__(self, index: int) -> SparseKernel:  # type: ignore[override]
         return SparseKernel(*(array[:] for array in self._arrays[index]))
 
     def _pieces(self, recipes: list[Recipe]) -> Iterator[Sequence[Any]]:

@@ -26,7 +26,7 @@ from mkcf.jobs.fitted import Fitted
 from mkcf.jobs.runtime import Runtime
 from mkcf.memory import release_freed_memory
 from mkcf.progress import Reporter
-from mkcf.spans import spans
+from mkcf.spans import spans, with_spans
 from mkcf.types import Labels, Positions
 
 ROW_BYTES = 480  # of one marker, as Python objects and in the table's columns
@@ -97,18 +97,16 @@ class ViewScan:
 
     def sums(self, clusters: Sequence[int], columns: Positions | None = None) -> core.Sums:
         """One pass, for all the features or for `columns`."""
-        sums, top = core.Sums(clusters, self.features if columns is None else len(columns)), 0
+        sums = core.Sums(clusters, self.features if columns is None else len(columns))
         is_stated = self._store.views[self._view].settings["scale"] == "counts"
         title = f"Comparing clusters in {self.name}"
         with self._reporter.stage(title, len(self.labels)) as advance:
-            for block in row_blocks(self._source, reading_memory(self._source)):
+            for rows, block in with_spans(row_blocks(self._source, reading_memory(self._source))):
                 if self.is_counts and not (is_stated or are_whole_amounts(block)):
                     break
                 values = LOG_COUNTS.apply(block) if self.is_counts else block.astype(np.float64)
-                labels = self.labels[top : top + block.shape[0]]
-                sums.add(values if columns is None else values[:, columns], labels)
-                top += len(labels)
-                advance(len(labels))
+                sums.add(values if columns is None else values[:, columns], self.labels[rows])
+                advance(block.shape[0])
             else:
                 return sums
         self.is_counts = False  # only the first rows looked like counts

@@ -9,6 +9,7 @@ import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import compress
+from typing import TypeAlias
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -46,7 +47,7 @@ from mkcf.memory import release_freed_memory
 from mkcf.options import BuildOptions
 from mkcf.presets import PRESETS
 from mkcf.progress import Reporter, abridged
-from mkcf.spans import spans
+from mkcf.spans import spans, with_spans, within
 from mkcf.types import Block, Floats, Indices, Labels, Mask, Singles
 
 SAMPLE_ROWS = 10_000
@@ -62,6 +63,8 @@ PCA_COLUMNS = 8192  # the most that the axes cover: those that vary most
 SHARED_PROFILE = 0.2
 SMALL_BATCH = 20
 
+Pieces: TypeAlias = Iterator[tuple[Block, Labels | None]]  # of rows, each with their batches
+
 
 @dataclass(frozen=True)
 class Survey:
@@ -72,6 +75,7 @@ class Survey:
     sampled: Indices  # which rows those are
     magnitudes: Floats  # the largest in each of those rows
     largest_magnitude: float  # in any row
+    scratch: ScratchFile  # that holds the sample
 
     @property
     def usual_magnitude(self) -> float:
@@ -92,15 +96,6 @@ class Survey:
         return as_dense(self.sample.take(chosen.astype(np.int32))).astype(np.float64, copy=False)
 
 
-@dataclass(frozen=True)
-class Workshop:
-    """The threads and the scratch file with which principal axes are found."""
-
-    pool: Pool
-    threads: int
-    scratch: ScratchFile
-
-
 def fit_view(
     view: Input, options: BuildOptions, runtime: Runtime, room: int, writer: StoreWriter | None
 ) -> Embedding:
@@ -110,7 +105,7 @@ def fit_view(
     threads = min(runtime.pool.threads, 1 + spare // (2 * block_memory(source)))
     next_block = block_memory(source) if threads > 1 else 0
     reading = reading_memory(source) + spare - next_block
-    donors = _donors_if_needed(view, reading, reporter)
+    donors = _donors_if_needed(view, reading, reporter) if may_have_gaps(view) else None
 
     def read() -> Iterator[Block]:
         blocks = row_blocks(source, reading)
@@ -131,8 +126,8 @@ def fit_view(
         about = {"embedding": is_embedding(survey.statistics, rows)}
         embedding = _scaled(source, survey, rows, choice, options)
         del rows
-        workshop = Workshop(runtime.pool, threads, scratch)
-        embedding = _placed(embedding, view, survey, options, workshop)
+        with Pool(threads) as pool:
+            embedding = _placed(embedding, view, survey, options, pool)
         if view.batches and has_batches(view):
             embedding = _corrected(embedding, source, view.batches, survey, reporter)
     reason = f"{choice.reason}, so " if choice.reason else ""
@@ -163,7 +158,7 @@ def has_batches(view: Input) -> bool:
 
 def pieces(
     blocks: Iterable[Block], embedding: Embedding, groups: Groups | None, most_rows: int = 2**31
-) -> Iterator[tuple[Block, Labels | None]]:
+) -> Pieces:
     """A view's rows with their batches, cut so that their points take no more room than a block."""
     step, top = max(1, DENSE_ENTRIES // 2 // embedding.dimensions), 0
     for block in blocks:
@@ -184,24 +179,23 @@ def _survey(view: Input, blocks: Iterable[Block], scratch: ScratchFile) -> Surve
         count = max(SAMPLE_ROWS, batches.ROWS_PER_BATCH * len(view.batches.names))
         sampled = draw_evenly(view.batches.codes, count)
     else:
-        sampled = _draw(samples, SAMPLE_ROWS)
+        sampled = draw(samples, SAMPLE_ROWS)
     entries = source.stored if source.is_sparse else None
-    tally, kept, largest, top = Tally.empty(features), [], 0.0, 0
-    for block in blocks:
-        if not top:
+    tally, kept, largest = Tally.empty(features), [], 0.0
+    for rows, block in with_spans(blocks):
+        if not rows.start:
             sample = ScratchRows(scratch, (len(sampled), features), block.dtype, entries)
         magnitudes = tally.add(block)
         largest = max(largest, float(magnitudes.max()))
         if largest > 1e150:
             raise InputError(
                 f"{source.origin} has values too large to square, as in row "
-                f"{top + magnitudes.argmax()} (counted from 0). Rescale them."
+                f"{rows.start + magnitudes.argmax()} (counted from 0). Rescale them."
             )
-        chosen = within(sampled, top, block)
+        chosen = within(sampled, rows)
         sample.append(block if len(chosen) == block.shape[0] else block[chosen])
         kept.append(magnitudes[chosen])
-        top += block.shape[0]
-    return Survey(tally.finish(samples), sample, sampled, np.concatenate(kept), largest)
+    return Survey(tally.finish(samples), sample, sampled, np.concatenate(kept), largest, scratch)
 
 
 def _without_extreme_rows(
@@ -209,15 +203,14 @@ def _without_extreme_rows(
 ) -> Survey:
     """The survey with its statistics taken again, from a second pass."""
     samples, features = source.shape[-2:]
-    tally, extreme, first, top = Tally.empty(features), 0, samples, 0
-    for block in blocks:
+    tally, extreme, first = Tally.empty(features), 0, samples
+    for rows, block in with_spans(blocks):
         is_beyond = abs(block.astype(np.float64)) > EXTREME * survey.usual_magnitude
         is_extreme = is_beyond.sum(axis=1) > 0
         tally.add(block[np.flatnonzero(~is_extreme)])
         if is_extreme.any():
             extreme += int(is_extreme.sum())
-            first = min(first, top + int(is_extreme.argmax()))
-        top += block.shape[0]
+            first = min(first, rows.start + int(is_extreme.argmax()))
     reporter.warn(
         f"{source.origin}: {extreme:,} of {samples:,} rows, first row {first} (counted from 0), "
         f"have values up to {survey.largest_magnitude:.3g} where {survey.usual_magnitude:.3g} is "
@@ -227,9 +220,9 @@ def _without_extreme_rows(
     return replace(survey, statistics=tally.finish(samples - extreme))
 
 
-def _draw(samples: int, count: int) -> Indices:
+def draw(samples: int, count: int, seed: int = 0) -> Indices:
     """Random row numbers, rising."""
-    drawn = np.random.default_rng(0).choice(samples, min(samples, count), replace=False)
+    drawn = np.random.default_rng(seed).choice(samples, min(samples, count), replace=False)
     return np.sort(drawn).astype(np.int32)
 
 
@@ -247,21 +240,14 @@ def draw_evenly(codes: Labels, count: int) -> Indices:
     return np.concatenate(drawn).astype(np.int32)
 
 
-def within(rows: Indices, top: int, block: Block) -> Indices:
-    """Which rows of a block that begins at row `top` are among the rising `rows`."""
-    first, last = np.searchsorted(rows, [top, top + block.shape[0]])
-    return rows[first:last] - np.int32(top)
-
-
 def draw_donors(source: Source, memory: int) -> tuple[Donors, int]:
     """From one pass, which also counts the rows that lack a value."""
     samples, features = source.shape[-2:]
-    drawn = _draw(samples, max(1, min(DONOR_ROWS, DONOR_ENTRIES // features)))
-    rows, incomplete, top = [], 0, 0
-    for block in row_blocks(source, memory):
-        rows.append(as_dense(block[within(drawn, top, block)]))
+    drawn = draw(samples, max(1, min(DONOR_ROWS, DONOR_ENTRIES // features)))
+    rows, incomplete = [], 0
+    for span, block in with_spans(row_blocks(source, memory)):
+        rows.append(as_dense(block[within(drawn, span)]))
         incomplete += int(rows_with_gaps(block).sum())
-        top += block.shape[0]
     return Donors(np.concatenate(rows, dtype=np.float64)), incomplete
 
 
@@ -270,8 +256,6 @@ def may_have_gaps(view: Input) -> bool:
 
 
 def _donors_if_needed(view: Input, memory: int, reporter: Reporter) -> Donors | None:
-    if not may_have_gaps(view):
-        return None
     donors, incomplete = draw_donors(view.source, memory)
     if not incomplete:
         return None
@@ -308,12 +292,12 @@ def _scaled(
 
 
 def _placed(
-    embedding: Embedding, view: Input, survey: Survey, options: BuildOptions, workshop: Workshop
+    embedding: Embedding, view: Input, survey: Survey, options: BuildOptions, pool: Pool
 ) -> Embedding:
     """The embedding with principal axes where they suit, and otherwise with a centre if dense."""
     preset = PRESETS[options.preset]
     if not (preset.scaling or options.scale or options.metric or are_components(survey.statistics)):
-        reduced = _reduced_if_suited(embedding, survey, workshop)
+        reduced = _reduced_if_suited(embedding, survey, pool)
         if reduced:
             return reduced
     if embedding.sparse and not has_batches(view):
@@ -325,8 +309,8 @@ def _placed(
         columns = _varying_columns(survey.statistics)
         spherical = embedding.sparse and embedding.unit_rows
         embedding = replace(embedding, columns=columns, spherical=spherical)
-        rows, center = _scaled_sample(embedding, survey, workshop)
-        embedding = _with_axes(embedding, rows, center, COMPONENTS, workshop)
+        rows, center = _scaled_sample(embedding, survey, pool)
+        embedding = _with_axes(embedding, rows, center, COMPONENTS, pool)
         return replace(embedding, center=center * (0 if keeps_origin else embedding.unit))
     embedding = replace(embedding, sparse=False)
     if keeps_origin:
@@ -336,9 +320,7 @@ def _placed(
     return replace(embedding, center=np.sort(head, axis=0)[len(head) // 2])
 
 
-def _reduced_if_suited(
-    embedding: Embedding, survey: Survey, workshop: Workshop
-) -> Embedding | None:
+def _reduced_if_suited(embedding: Embedding, survey: Survey, pool: Pool) -> Embedding | None:
     """Principal components suit wide dense rows and the counts of cells, but not those of words."""
     scale = embedding.scaling.scale
     is_counts = scale in ("sqrt", "log_counts")
@@ -352,46 +334,43 @@ def _reduced_if_suited(
         return None
     # Among shallow counts, a row's distance from the centre mostly tells its depth.
     embedding = replace(embedding, columns=columns, spherical=scale == "sqrt")
-    rows, center = _scaled_sample(embedding, survey, workshop)
+    rows, center = _scaled_sample(embedding, survey, pool)
     nonzero_share = np.mean(survey.magnitudes > 0)
     if scale == "sqrt" and center @ center < SHARED_PROFILE * nonzero_share**2:
         return None
     if is_counts:
-        return _with_axes(embedding, rows, center, COUNT_COMPONENTS, workshop)
-    embedding = _with_axes(embedding, rows, center, COMPONENTS, workshop)
+        return _with_axes(embedding, rows, center, COUNT_COMPONENTS, pool)
+    embedding = _with_axes(embedding, rows, center, COMPONENTS, pool)
     assert embedding.axes is not None
     return replace(embedding, damping=damping(rows.blocks(DENSE_ENTRIES), center, embedding.axes))
 
 
 def _with_axes(
-    embedding: Embedding, rows: ScratchRows, center: Floats, count: int, workshop: Workshop
+    embedding: Embedding, rows: ScratchRows, center: Floats, count: int, pool: Pool
 ) -> Embedding:
-    axes = principal_axes(
-        lambda: rows.blocks(DENSE_ENTRIES), center, count, workshop.pool, workshop.threads
-    )
+    axes = principal_axes(lambda: rows.blocks(DENSE_ENTRIES), center, count, pool)
     return replace(embedding, sparse=False, center=center, axes=axes)
 
 
 def _varying_columns(statistics: Statistics) -> Indices | None:
     variances = statistics.squared_deviations
-    if len(variances) <= PCA_COLUMNS:
-        return None
-    varying = np.flatnonzero(variances).astype(np.int32)
-    if not len(varying):
-        return np.zeros(1, np.int32)
-    return np.sort(varying[np.argsort(-variances[varying], kind="stable")[:PCA_COLUMNS]])
+    return heaviest(variances, PCA_COLUMNS) if len(variances) > PCA_COLUMNS else None
 
 
-def _scaled_sample(
-    embedding: Embedding, survey: Survey, workshop: Workshop
-) -> tuple[ScratchRows, Floats]:
+def heaviest(weights: Floats, most: int) -> Indices:
+    """The columns with the most weight, rising. Only if none has any is one without it taken."""
+    used = np.flatnonzero(weights).astype(np.int32) if weights.any() else np.zeros(1, np.int32)
+    return np.sort(used[np.argsort(-weights[used], kind="stable")[:most]])
+
+
+def _scaled_sample(embedding: Embedding, survey: Survey, pool: Pool) -> tuple[ScratchRows, Floats]:
     """The survey's sample as the axes will see it, in the embedding's `unit`, and its mean."""
     sample = survey.sample
     is_usual = survey.is_usual | embedding.unit_rows
     features = embedding.features if embedding.columns is None else len(embedding.columns)
     sparse = survey.statistics.density <= SPARSE_PCA_DENSITY
     entries = sample.entries if sparse else None
-    rows = ScratchRows(workshop.scratch, (int(is_usual.sum()), features), np.float32, entries)
+    rows = ScratchRows(survey.scratch, (int(is_usual.sum()), features), np.float32, entries)
 
     def scale(span: slice) -> Block:
         block = csr_array(sample[span]) if sparse else sample[span]
@@ -402,7 +381,7 @@ def _scaled_sample(
 
     dense_spans = spans(len(sample), max(1, SPARSE_ENTRIES // embedding.features))
     cuts = sample.spans(SPARSE_ENTRIES) if sparse else dense_spans
-    for scaled in workshop.pool.map(scale, cuts, workshop.threads):
+    for scaled in pool.map(scale, cuts):
         rows.append(scaled)
     total = np.zeros(features)
     for block in rows.blocks(SPARSE_ENTRIES):
@@ -460,11 +439,11 @@ def block_memory(source: Source) -> int:
     return entries * (10 + source.dtype.itemsize) + fitted_columns
 
 
-def held_memory(view: Input, dimensions: int = WIDE) -> int:
+def held_memory(view: Input) -> int:
     """Bytes of the correction and of the donors, which a view's embedding holds while in use."""
     held = donors_memory(view.source) if may_have_gaps(view) else 0
     if view.batches:
-        held += batches.correction_memory(len(view.batches.names), dimensions)
+        held += batches.correction_memory(len(view.batches.names), WIDE)
     return held
 
 

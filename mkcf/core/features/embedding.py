@@ -221,7 +221,6 @@ def principal_axes(
     center: Floats,
     count: int,
     pool: Pool,
-    threads: int = 1,
     iterations: int = 6,
 ) -> Floats:
     """(features, count) orthonormal axes, by the falling spread of the rows about `center`.
@@ -236,7 +235,7 @@ def principal_axes(
     for _ in range(iterations):
         scatter = partial(_scatter_times, basis.astype(np.float32), center.astype(np.float32))
         basis.fill(0)
-        for image in pool.map(scatter, blocks(), threads):
+        for image in pool.map(scatter, blocks()):
             basis += image
         del scatter, image
         basis = np.linalg.svd(basis, full_matrices=False).U

@@ -60,11 +60,6 @@ class InvertedIndex(NamedTuple):
         return index
 
 
-def index_memory(features: int) -> int:
-    """Bytes of an index, apart from those that grow with its entries."""
-    return 4 * features
-
-
 @compiled_inner
 def add_products(index: InvertedIndex, matrix: SparseRows, row: int, products: Floats) -> None:
     """Add the products of one row of `matrix` with each indexed row."""

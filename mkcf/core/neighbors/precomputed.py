@@ -6,17 +6,17 @@ that threshold a run at a time, in a loop that vectorises, and only the few hits
 
 import threading
 from collections.abc import Iterator
+from contextlib import nullcontext
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.sparse import csr_array
 
 from mkcf.core.jit import compiled_in_place, compiled_inner, lowest_bit
 from mkcf.core.neighbors.forest import Sieve, link, sift
-from mkcf.core.neighbors.lists import NONE, RUN, Neighbors, last_hash, offer, pair_hash
+from mkcf.core.neighbors.lists import NONE, RUN, Found, Neighbors, last_hash, offer, pair_hash
 from mkcf.spans import spans
-from mkcf.types import Block, Floats, Indices, Reals
+from mkcf.types import Floats, Indices, Mask, Reals
 
 STRIP_ENTRIES = 2**17  # converted at once, where a tile is not made of native floats in C order
 STRIPE = 4096  # columns whose lists share a lock
@@ -44,31 +44,6 @@ class Scoring(NamedTuple):
         return np.asarray(is_far | (np.isnan(scores) & self.skips_missing))
 
 
-def scan_tile(
-    tile: NDArray[Any], scoring: Scoring, lists: Neighbors, top: int, left: int
-) -> Place | None:
-    """Offer each row of a tile to its list. Returns the place of an invalid entry, if any.
-
-    `top` and `left` place the tile in the matrix. Rows below the matrix are new samples.
-    """
-    for first, strip in _strips(tile, lists.scores.dtype):
-        own = lists.take(slice(first, first + len(strip)))
-        invalid = _scan(strip, scoring, own, top + first, left)
-        if invalid >= 0:
-            return first + invalid // tile.shape[1], invalid % tile.shape[1]
-    return None
-
-
-class _Stripe(NamedTuple):
-    """Some columns of a tile in one triangle of a matrix, numbered as in the matrix."""
-
-    top: int
-    left: int
-    start: int
-    stop: int
-    is_upper: bool
-
-
 class ColumnLists:
     """The best entries so far in each column of a triangle, shared by all threads.
 
@@ -76,28 +51,59 @@ class ColumnLists:
     nothing, and spend most of its time on entries that are soon pushed out again.
     """
 
-    def __init__(self, scoring: Scoring, width: int, is_upper: bool) -> None:
-        self._scoring, self._is_upper = scoring, is_upper
-        self.lists = Neighbors.empty(len(scoring.samples), width, type(scoring.sign))
-        self.thresholds = self.lists.scores[:, -1].copy()  # side by side, for the vector test
-        self._hashes = np.zeros(len(self.thresholds), np.uint32)  # of the lists' last pairs
-        self.stripes = [(span, threading.Lock()) for span in spans(len(self.thresholds), STRIPE)]
+    def __init__(self, scoring: Scoring, width: int, side: int) -> None:
+        """`side` is 1 for the triangle above the diagonal, and -1 for that below it."""
+        lists = Neighbors.empty(len(scoring.samples), width, type(scoring.sign))
+        hashes = np.zeros(len(scoring.samples), np.uint32)
+        self.held = _Columns(lists.indices, lists.scores, lists.scores[:, -1].copy(), hashes, side)
+        self.stripes = [(span, threading.Lock()) for span in spans(len(hashes), STRIPE)]
+        self._samples = scoring.samples
 
-    def scan(self, tile: NDArray[Any], rows: Neighbors, top: int, left: int) -> Place | None:
-        """As `scan_tile`, but an entry in the triangle serves its column as well as its row."""
-        right = left + tile.shape[1]
-        for first, strip in _strips(tile, rows.scores.dtype):
-            own = rows.take(slice(first, first + len(strip)))
-            for span, lock in self.stripes[left // STRIPE : (right - 1) // STRIPE + 1]:
-                start, stop = max(left, span.start), min(right, span.stop)
-                stripe = _Stripe(top + first, left, start, stop, self._is_upper)
-                with lock:
-                    invalid = _scan_both_ways(
-                        strip, stripe, self._scoring, own, self.lists, self.thresholds, self._hashes
-                    )
-                if invalid >= 0:
-                    return first + invalid // tile.shape[1], invalid % tile.shape[1]
-        return None
+    def found(self, is_wanted: Mask) -> Iterator[Found]:
+        """The entries of the lists that name some samples, a stripe at a time."""
+        for span, lock in self.stripes:
+            with lock:
+                indices, scores = self.held.indices[span], self.held.scores[span]
+                chosen = is_wanted[indices]
+                owners = np.repeat(self._samples[span], chosen.sum(axis=1))
+                found = Found(owners, indices[chosen], scores[chosen])
+            yield found
+
+
+class _Columns(NamedTuple):
+    indices: Indices
+    scores: Reals
+    thresholds: Reals  # the lists' last scores, side by side for the vector test
+    hashes: NDArray[np.uint32]  # of the lists' last pairs
+    side: int
+
+
+def scan_tile(
+    tile: NDArray[Any],
+    scoring: Scoring,
+    lists: Neighbors,
+    top: int,
+    left: int,
+    columns: ColumnLists | None = None,
+) -> Place | None:
+    """Offer each row of a tile to its list. Returns the place of an invalid entry, if any.
+
+    `top` and `left` place the tile in the matrix. Rows below the matrix are new samples. With
+    `columns`, only the entries of their triangle count, and each serves its column as well.
+    """
+    right = left + tile.shape[1]
+    stripes: list[tuple[slice, Any]] = [(slice(left, right), nullcontext())]
+    if columns:
+        stripes = columns.stripes[left // STRIPE : (right - 1) // STRIPE + 1]
+    for first, strip in _strips(tile, lists.scores.dtype):
+        own = lists.take(slice(first, first + len(strip)))
+        for span, lock in stripes:
+            where = top + first, left, max(left, span.start), min(right, span.stop)
+            with lock:
+                invalid = _scan(strip, where, scoring, own, columns.held if columns else None)
+            if invalid >= 0:
+                return first + invalid // tile.shape[1], invalid % tile.shape[1]
+    return None
 
 
 def _strips(tile: NDArray[Any], dtype: np.dtype[Any]) -> Iterator[tuple[int, Reals]]:
@@ -116,92 +122,59 @@ def _is_gap(score: Any, scoring: Scoring) -> bool:
 
 
 @compiled_in_place
-def _scan(tile: Reals, scoring: Scoring, lists: Neighbors, top: int, left: int) -> int:
-    height, width = len(tile), len(tile[0])
-    sign = scoring.sign
-    for row in range(height):
-        threshold = lists.scores[row, -1]
-        own = top + row - left
-        owner = scoring.samples[top + row] if top + row < len(scoring.samples) else np.int32(NONE)
-        if 0 <= own < width and np.isfinite(tile[row, own]):
-            lists.diagonal[row] = sign * tile[row, own]
-        for first in range(0, width, RUN):
-            if first + RUN <= width:  # A fixed length and no shifts make this test the quicker one.
-                all_lose = True
-                for step in range(RUN):
-                    score = sign * tile[row, np.uint64(first + step)]
-                    all_lose &= (score > -np.inf) & (score < threshold)
-                if all_lose:
-                    continue
-            hits, least_hash = 0, last_hash(lists.indices, row, owner)
-            for step in range(min(RUN, width - first)):
-                score = sign * tile[row, np.uint64(first + step)]  # Unsigned indices cannot wrap.
-                tie = pair_hash(owner, scoring.samples[np.uint64(left + first + step)])
-                loses = (score < threshold) | ((score == threshold) & (tie < least_hash))
-                hits |= (not ((score > -np.inf) & loses)) << step
-            while hits:
-                column = first + lowest_bit(hits)
-                hits &= hits - 1
-                score = sign * tile[row, column]
-                if not np.isfinite(score):
-                    if not _is_gap(score, scoring):
-                        return row * width + column
-                elif score >= threshold and column != own:
-                    sample = scoring.samples[left + column]
-                    threshold = offer(lists.indices, lists.scores, row, owner, sample, score)
-    return -1
-
-
-@compiled_in_place
-def _scan_both_ways(
-    tile: Reals,
-    stripe: _Stripe,
-    scoring: Scoring,
-    rows: Neighbors,
-    columns: Neighbors,
-    thresholds: Reals,
-    hashes: NDArray[np.uint32],
+def _scan(
+    tile: Reals, where: tuple[int, ...], scoring: Scoring, rows: Neighbors, columns: _Columns | None
 ) -> int:
-    sign = scoring.sign
+    """`where` is the tile's top and left, and the first and the end of the columns to scan.
+
+    The compiler drops the branches on `columns`, as it compiles once with them and once without.
+    """
+    top, left, start, stop = where
+    sign, samples = scoring.sign, scoring.samples
     for row in range(len(tile)):
-        own, threshold = stripe.top + row, rows.scores[row, -1]
-        owner = scoring.samples[own]
-        start = max(stripe.start, own) if stripe.is_upper else stripe.start
-        stop = stripe.stop if stripe.is_upper else min(stripe.stop, own + 1)
-        if start <= own < stop and np.isfinite(tile[row, own - stripe.left]):
-            rows.diagonal[row] = sign * tile[row, own - stripe.left]
-        for first in range(start, stop, RUN):
-            if first + RUN <= stop:
+        own, threshold = top + row, rows.scores[row, -1]
+        owner = samples[own] if own < len(samples) else np.int32(NONE)
+        begin, end = start, stop
+        if columns is not None:
+            begin, end = (
+                (max(start, own), stop) if columns.side > 0 else (start, min(stop, own + 1))
+            )
+        if begin <= own < end and np.isfinite(tile[row, own - left]):
+            rows.diagonal[row] = sign * tile[row, own - left]
+        for first in range(begin, end, RUN):
+            if first + RUN <= end:  # A fixed length and no shifts make this test the quicker one.
                 all_lose = True
-                for step in range(RUN):
-                    score = sign * tile[row, np.uint64(first - stripe.left + step)]
+                for step in range(RUN):  # Unsigned indices need no test for wrapping around.
+                    score = sign * tile[row, np.uint64(first - left + step)]
                     all_lose &= (score > -np.inf) & (score < threshold)
-                    all_lose &= score < thresholds[np.uint64(first + step)]
+                    if columns is not None:
+                        all_lose &= score < columns.thresholds[np.uint64(first + step)]
                 if all_lose:
                     continue
             hits, least_hash = 0, last_hash(rows.indices, row, owner)
-            for step in range(min(RUN, stop - first)):
+            for step in range(min(RUN, end - first)):
                 at = np.uint64(first + step)
-                score = sign * tile[row, np.uint64(first - stripe.left + step)]
-                tie = pair_hash(owner, scoring.samples[at])
+                score = sign * tile[row, np.uint64(first - left + step)]
+                tie = pair_hash(owner, samples[at])
                 loses = (score < threshold) | ((score == threshold) & (tie < least_hash))
-                loses &= (score < thresholds[at]) | ((score == thresholds[at]) & (tie < hashes[at]))
+                if columns is not None:
+                    last = columns.thresholds[at]
+                    loses &= (score < last) | ((score == last) & (tie < columns.hashes[at]))
                 hits |= (not ((score > -np.inf) & loses)) << step
             while hits:
                 column = first + lowest_bit(hits)
                 hits &= hits - 1
-                score = sign * tile[row, column - stripe.left]
+                score, sample = sign * tile[row, column - left], samples[column]
                 if not np.isfinite(score):
                     if not _is_gap(score, scoring):
-                        return row * len(tile[0]) + column - stripe.left
+                        return row * len(tile[0]) + column - left
                 elif column != own:
-                    sample = scoring.samples[column]
                     if score >= threshold:
                         threshold = offer(rows.indices, rows.scores, row, owner, sample, score)
-                    if score >= thresholds[column]:
+                    if columns is not None and score >= columns.thresholds[column]:
                         last = offer(columns.indices, columns.scores, column, sample, owner, score)
-                        thresholds[column] = last
-                        hashes[column] = last_hash(columns.indices, column, sample)
+                        columns.thresholds[column] = last
+                        columns.hashes[column] = last_hash(columns.indices, column, sample)
     return -1
 
 
@@ -323,29 +296,27 @@ class KernelScaling(NamedTuple):
         has_length = squared_lengths > 4 * rounding
         return cls(offsets, has_length / np.sqrt(np.where(has_length, squared_lengths, 1)))
 
-    def take(self, samples: Any) -> "KernelScaling":
-        return KernelScaling(self.offsets[samples], self.factors[samples])
+    def apply(self, values: NDArray[Any], rows: Any, columns: Any) -> Floats:
+        """Scale the values in some rows and columns of the kernel. Mirrored ones stay equal."""
+        offsets = self.offsets[rows] + self.offsets[columns]
+        return _rescale(values, offsets, self.factors[rows] * self.factors[columns])
 
-    def apply_to_new(self, rows: Block) -> Block:
-        """Rows of new samples, scaled but for their own factor, which they do not show."""
-        own = KernelScaling(np.zeros(1), np.ones(1))
-        if isinstance(rows, csr_array):
-            values = rescale(rows.data, own, self.take(rows.indices))
-            return csr_array((values, rows.indices, rows.indptr), rows.shape)
+    def apply_to_new(self, values: NDArray[Any], columns: Any = slice(None)) -> Floats:
+        """Scale the values of new samples, but for their own factor, which they do not show.
+
+        Centring needs their whole rows.
+        """
+        own = np.zeros(1)
         if self.offsets.any():
-            is_finite = np.isfinite(rows)
-            sums = rows.sum(axis=1, dtype=np.float64, where=is_finite, keepdims=True)
-            means = sums / np.maximum(is_finite.sum(axis=1, keepdims=True), 1)
-            own = own._replace(offsets=means - self.offsets.mean())
-        return rescale(rows, own, self)
+            is_finite = np.isfinite(values)
+            sums = values.sum(axis=1, dtype=np.float64, where=is_finite, keepdims=True)
+            own = sums / np.maximum(is_finite.sum(axis=1, keepdims=True), 1) - self.offsets.mean()
+        return _rescale(values, own + self.offsets[columns], self.factors[columns])
 
 
-def rescale(values: NDArray[Any], rows: KernelScaling, columns: KernelScaling) -> Floats:
-    """All that `--kernel-scale` does to a value, given the scaling of its row and of its column.
-
-    Mirrored entries stay exactly equal, and a value that is not finite stays as it is.
-    """
+def _rescale(values: NDArray[Any], offsets: Floats, factors: Floats) -> Floats:
+    """A value that is not finite stays as it is."""
     with np.errstate(all="ignore"):
-        scaled = values - (rows.offsets + columns.offsets)
-        scaled *= rows.factors * columns.factors
+        scaled = values - offsets
+        scaled *= factors
     return np.where(np.isfinite(values), scaled, values)

@@ -3,7 +3,6 @@
 import hashlib
 import json
 import time
-from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import asdict, dataclass, replace
 from datetime import UTC, datetime
@@ -14,37 +13,23 @@ from mkcf.errors import InputError, UsageError
 from mkcf.io.dataset.loading import Dataset, named_files, open_dataset
 from mkcf.io.scratch import ScratchFile
 from mkcf.io.sources.protocol import Input
-from mkcf.io.specs import Spec
 from mkcf.io.store import atomic, store
 from mkcf.io.store.archive import is_archive
 from mkcf.io.store.checkpoints import Workspace, open_workspace
 from mkcf.io.store.results import require_apart
 from mkcf.io.store.store import Store, StoreWriter, store_folder
-from mkcf.jobs.build.parts import Parts, Shares
-from mkcf.jobs.build.plan import BuildPlan, feature_openers, plan_build
-from mkcf.jobs.build.scheduler import DASK_MEMORY, BuildSpec, Scheduler
+from mkcf.jobs.build.parts import Parts, Shares, write_part
+from mkcf.jobs.build.plan import BuildPlan, BuildRequest, feature_openers, plan_build
+from mkcf.jobs.build.scheduler import DASK_MEMORY, Scheduler
 from mkcf.jobs.build.write_kernels import WRITING, among_all, write_links, write_ranking
 from mkcf.jobs.runtime import Runtime, versions
-from mkcf.jobs.search import precomputed
 from mkcf.jobs.search.base import Opener, SearchContext
+from mkcf.jobs.search.precomputed import PrecomputedSearch
 from mkcf.jobs.views import fit_view
 from mkcf.memory import format_size, peak_memory, release_freed_memory
-from mkcf.options import BuildOptions, ReadOptions, Share, identity
+from mkcf.options import BuildOptions, Share, identity
 from mkcf.presets import PRESETS
 from mkcf.progress import Advance, Reporter, abridged
-
-
-@dataclass(frozen=True)
-class BuildRequest:
-    inputs: Sequence[Spec]
-    output: Path
-    read: ReadOptions
-    options: BuildOptions
-    command: str  # that asks for the whole build
-    force: bool = False
-    dry_run: bool = False
-    share: Share | None = None
-    scheduler: str | None = None
 
 
 def build(request: BuildRequest, runtime: Runtime) -> None:
@@ -64,12 +49,7 @@ def build(request: BuildRequest, runtime: Runtime) -> None:
         plan = plan_build(dataset, request.options, runtime)
         if request.dry_run:
             return
-        scheduler = None
-        if request.scheduler:
-            spec = BuildSpec.of(
-                request.inputs, request.read, request.options, dataset, runtime.budget
-            )
-            scheduler = stack.enter_context(Scheduler(request.scheduler, spec, runtime))
+        scheduler = Scheduler(request, dataset, runtime, stack) if request.scheduler else None
         waiting = partial(reporter.note, f"Waiting for another build of {output} to end")
         workspace = stack.enter_context(
             open_workspace(output, key, request.command, not request.share, waiting)
@@ -89,88 +69,94 @@ def build(request: BuildRequest, runtime: Runtime) -> None:
     _summarize(writer, output, time.perf_counter() - started, reporter)
 
 
+@dataclass(frozen=True)
 class _Build:
     """Takes the inputs one at a time. Without a writer it only computes its share of the parts."""
 
-    def __init__(
-        self,
-        request: BuildRequest,
-        dataset: Dataset,
-        plan: BuildPlan,
-        runtime: Runtime,
-        workspace: Workspace,
-        writer: StoreWriter | None,
-        scheduler: Scheduler | None,
-    ) -> None:
-        self._options, self._share = request.options, request.share or Share(1, 1)
-        self._plan, self._runtime, self._workspace = plan, runtime, workspace
-        self._dataset, self._writer, self._scheduler = dataset, writer, scheduler
-        self._shares, self._preset = Shares(self._share.count), PRESETS[request.options.preset]
+    request: BuildRequest
+    dataset: Dataset
+    plan: BuildPlan
+    runtime: Runtime
+    workspace: Workspace
+    writer: StoreWriter | None
+    scheduler: Scheduler | None
 
     def run(self) -> None:
-        plan = self._plan
-        with self._runtime.reporter.stage("Finding neighbours", sum(plan.seconds)) as advance:
-            for number, one in enumerate(self._dataset.inputs):
+        plan, share = self.plan, self.request.share or Share(1, 1)
+        shares = Shares(share.count)
+        with self.runtime.reporter.stage("Finding neighbours", sum(plan.seconds)) as advance:
+            for number, one in enumerate(self.dataset.inputs):
                 openers = self._openers(one, plan.searched[number])
                 for place, opener in enumerate(openers):
-                    seconds = plan.seconds[number] / len(openers)
                     release_freed_memory()
-                    with ScratchFile(self._workspace.root) as scratch:
+                    with ScratchFile(self.workspace.root) as scratch:
                         parts = self._open(f"{number}-{place}", one, opener, scratch)
+                        rate = plan.seconds[number] / len(openers) / sum(parts.search.work)
+                        dealt = shares.deal([amount * rate for amount in parts.search.work])
+                        mine = [part for part, own in enumerate(dealt) if own == share.number]
                         with closing(parts.search):
-                            self._search(parts, number, opener, seconds, advance)
-                        for layer in range(parts.search.layers):
-                            self._store(parts, layer, one)
+                            self._search(parts, mine, number, opener, rate, advance)
+                        if self.writer:
+                            self._store(self.writer, parts, one)
                     del parts
 
     def _openers(self, one: Input, searched: bool) -> list[Opener]:
+        options = self.request.options
         if one.role != "features":
-            return [partial(precomputed.PrecomputedSearch, options=self._options)]
-        if not (searched or self._writer):
+            return [partial(PrecomputedSearch, options=options)]
+        if not (searched or self.writer):
             return []
-        room = self._plan.room - WRITING
-        embedding = fit_view(one, self._options, self._runtime, room, self._writer)
-        return feature_openers(embedding, self._options) if searched else []
+        embedding = fit_view(one, options, self.runtime, self.plan.room - WRITING, self.writer)
+        return feature_openers(embedding, options) if searched else []
 
     def _open(self, name: str, one: Input, opener: Opener, scratch: ScratchFile) -> Parts:
-        plan, pool, reporter = self._plan, self._runtime.pool, self._runtime.reporter
-        agree = partial(self._workspace.agree_on, f"{name}-index")
-        keep = self._writer.add_points if self._writer and self._options.features else None
+        plan, pool, reporter = self.plan, self.runtime.pool, self.runtime.reporter
+        agree = partial(self.workspace.agree_on, f"{name}-index")
+        keep = self.writer.add_points if self.writer and self.request.options.features else None
         context = SearchContext(plan.width, plan.room, pool, scratch, agree, reporter, keep)
-        return Parts(name, opener(one, context), self._workspace, self._dataset.watch)
+        return Parts(name, opener(one, context), self.workspace, self.dataset.watch)
 
     def _search(
-        self, parts: Parts, number: int, opener: Opener, seconds: float, advance: Advance
+        self,
+        parts: Parts,
+        mine: list[int],
+        number: int,
+        opener: Opener,
+        rate: float,
+        advance: Advance,
     ) -> None:
-        work, origin = parts.search.work, self._dataset.inputs[number].source.origin
-        rate = seconds / sum(work)
-        shares = self._shares.deal([amount * rate for amount in work])
-        mine = [part for part, share in enumerate(shares) if share == self._share.number]
-        missing = parts.missing(mine)
+        """Run those of `mine` that are not done. A unit of their work counts as `rate` seconds."""
+        work, origin = parts.search.work, self.dataset.inputs[number].source.origin
+        missing = [part for part in mine if not self.workspace.has(parts.file(part))]
         if len(missing) < len(mine):
             done = len(mine) - len(missing)
-            self._runtime.reporter.note(f"{origin}: {done} of {len(mine)} parts were done")
-        advance(seconds - rate * sum(work[part] for part in missing))
+            self.runtime.reporter.note(f"{origin}: {done} of {len(mine)} parts were done")
 
         def tick(amount: float) -> None:
+            self.runtime.pool.check()
             advance(rate * amount)
 
-        if self._scheduler:
-            self._scheduler.run(parts, missing, number, opener, tick)
-        else:
-            parts.run(missing, self._runtime.pool, tick)
+        def run_part(part: int) -> None:
+            with parts.saving(part) as path:
+                write_part(path, parts.search, part, tick)
 
-    def _store(self, parts: Parts, layer: int, one: Input) -> None:
-        if not self._writer:
-            return
-        release_freed_memory()
-        outcome = parts.search.finish(layer, partial(parts.finished, layer))
-        if one.members is not None:
-            outcome = among_all(outcome, one.members)
-        outcome = write_links(self._writer, outcome)
-        release_freed_memory()
-        plan, pool = self._plan, self._runtime.pool
-        write_ranking(self._writer, outcome, self._preset, plan.width, pool, plan.room)
+        tick(sum(work) - sum(work[part] for part in missing))
+        if self.scheduler:
+            self.scheduler.run(parts, missing, number, opener, tick)
+        else:
+            self.runtime.pool.run(run_part, missing, parts.search.threads)
+
+    def _store(self, writer: StoreWriter, parts: Parts, one: Input) -> None:
+        plan, preset = self.plan, PRESETS[self.request.options.preset]
+        for layer in range(parts.search.layers):
+            release_freed_memory()
+            outcome = parts.search.finish(layer, partial(parts.finished, layer))
+            if one.members is not None:
+                outcome = among_all(outcome, one.members)
+            outcome = write_links(writer, outcome)
+            release_freed_memory()
+            write_ranking(writer, outcome, preset, plan.width, self.runtime.pool, plan.room)
+            del outcome
 
 
 def _key(dataset: Dataset, options: BuildOptions) -> str:

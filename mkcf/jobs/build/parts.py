@@ -1,7 +1,7 @@
-"""Running the parts of a search, keeping them, and merging them."""
+"""The parts of a search: dealing them out, keeping them, and reading them back."""
 
 import heapq
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import count, groupby
@@ -12,7 +12,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mkcf.core.neighbors.lists import Found
-from mkcf.core.parallel import Pool
 from mkcf.io.dataset.files import Watch
 from mkcf.io.store.checkpoints import Workspace, write_arrays
 from mkcf.jobs.search.base import Kind, Search, Tick
@@ -50,26 +49,12 @@ class Parts:
     def file(self, part: int) -> str:
         return f"{self.name}-{part}"
 
-    def missing(self, parts: Iterable[int]) -> list[int]:
-        return [part for part in parts if not self.workspace.has(self.file(part))]
-
     @contextmanager
     def saving(self, part: int) -> Iterator[Path]:
         """A path to write, which becomes the part unless the input has changed."""
         with self.workspace.saving(self.file(part)) as path:
             yield path
             self.watch.glance()
-
-    def run(self, parts: Sequence[int], pool: Pool, advance: Callable[[float], None]) -> None:
-        def tick(work: float) -> None:
-            pool.check()
-            advance(work)
-
-        def run_one(part: int) -> None:
-            with self.saving(part) as path:
-                write_part(path, self.search, part, tick)
-
-        pool.run(run_one, parts, self.search.threads)
 
     def finished(self, layer: int, kind: type[Kind]) -> Iterator[Kind]:
         """All that the parts found of one kind, for one layer."""

@@ -6,21 +6,22 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import compress
 from operator import not_
+from pathlib import Path
 
 from mkcf.catalog import Ranking
 from mkcf.core.features.embedding import Embedding
 from mkcf.errors import InputError
 from mkcf.io.dataset.loading import Dataset
 from mkcf.io.sources.protocol import Input, Source
+from mkcf.io.specs import Spec
 from mkcf.jobs.build import write_kernels
 from mkcf.jobs.runtime import Runtime
 from mkcf.jobs.search import approximate, exact, precomputed
 from mkcf.jobs.search.base import Opener, Search, SearchContext
-from mkcf.jobs.search.exact import SEARCHING_BYTES
-from mkcf.jobs.search.points import ScratchPoints
+from mkcf.jobs.search.points import ScratchPoints, pass_memory
 from mkcf.jobs.views import fitting_memory, held_memory
 from mkcf.memory import format_size
-from mkcf.options import BuildOptions
+from mkcf.options import BuildOptions, ReadOptions, Share
 from mkcf.presets import PRESETS
 from mkcf.progress import Reporter, abridged, format_duration
 
@@ -29,6 +30,19 @@ BYTES_PER_SECOND = 0.5e9
 SLOW_SECONDS = 60
 OPERATIONS_PER_SECOND = 50e9  # of one modest core
 QUICK_OPERATIONS = 1e12  # up to which `--search auto` is exact
+
+
+@dataclass(frozen=True)
+class BuildRequest:
+    inputs: Sequence[Spec]
+    output: Path
+    read: ReadOptions
+    options: BuildOptions
+    command: str  # that asks for the whole build
+    force: bool = False
+    dry_run: bool = False
+    share: Share | None = None
+    scheduler: str | None = None
 
 
 @dataclass(frozen=True)
@@ -71,21 +85,21 @@ def plan_build(dataset: Dataset, options: BuildOptions, runtime: Runtime) -> Bui
         f"thread{'s' * (runtime.pool.threads > 1)}, in {format_size(budget.reserved + least)} "
         f"to {format_size(budget.reserved + room)} of memory"
     )
-    _advise(dataset, searched, options, wall > SLOW_SECONDS, reporter)
+    _warn_of_idle_options(dataset, searched, options, reporter)
+    slow = list(compress(dataset.inputs, searched)) if wall > SLOW_SECONDS else []
+    if any(one.role != "features" and not (one.half or one.source.is_sparse) for one in slow):
+        reporter.note("If the matrices are symmetric, --layout upper reads only half of each")
+    if options.search == "exact" and any(one.role == "features" for one in slow):
+        reporter.note("--search approx would be much faster, and reports how much it misses")
     return BuildPlan(width, room, searched, seconds)
 
 
-def _advise(
-    dataset: Dataset,
-    searched: Sequence[bool],
-    options: BuildOptions,
-    is_slow: bool,
-    reporter: Reporter,
+def _warn_of_idle_options(
+    dataset: Dataset, searched: Sequence[bool], options: BuildOptions, reporter: Reporter
 ) -> None:
-    """Name the options that would help, and those that have no effect on these inputs."""
-    used = list(compress(dataset.inputs, searched))
-    has_pairs = any(one.role != "features" for one in used)
-    searches_features = any(one.role == "features" for one in used)
+    """Name each option that does nothing to the inputs that are searched."""
+    roles = {one.role for one in compress(dataset.inputs, searched)}
+    has_pairs, searches_features = roles != {"features"}, "features" in roles
     unused = [one.source.origin for one in compress(dataset.inputs, map(not_, searched))]
     if unused:
         reporter.warn(
@@ -98,39 +112,56 @@ def _advise(
         reporter.warn("--batch has no effect, as all the samples are in one batch.")
     elif dataset.batches and has_pairs:
         reporter.warn("--batch corrects features only. Kernels and distances are used as they are.")
-    for warning in precomputed.idle_options(used, options):
-        reporter.warn(warning)
-    if is_slow:
-        for advice in precomputed.slow_build_advice(used):
-            reporter.note(advice)
-        if searches_features and options.search == "exact":
-            reporter.note("--search approx would be much faster, and reports how much it misses")
+    if not searches_features:
+        idle = "has no effect: it is for features, and only kernels or distances are searched."
+        if options.scale:
+            advice = " To rescale a kernel, use --kernel-scale." if "kernel" in roles else ""
+            reporter.warn(f"--scale {idle}{advice}")
+        if options.metric:
+            reporter.warn(f"--metric {idle}")
+        if options.search == "approx":
+            reporter.warn(f"--search approx {idle}")
+    if "kernel" not in roles and options.kernel_scale not in (None, "none"):
+        reporter.warn("--kernel-scale has no effect: no input is a kernel.")
 
 
 def _least_memory(
     one: Input, searched: bool, samples: int, width: int, options: BuildOptions
 ) -> int:
-    writing = write_kernels.least_memory(samples)
+    """The least room for the largest of an input's stages."""
+    source, writing = one.source, write_kernels.least_memory(samples)
     if one.role != "features":
-        writing += precomputed.held_memory(one, width, options)
-        return max(precomputed.least_memory(one, width, options), writing)
+        return precomputed.least_memory(one, width, options, writing)
     fitting = fitting_memory(one) + write_kernels.WRITING
     if not searched:
         return fitting
-    return max(fitting, _searching_memory(one, options), writing + SEARCHING_BYTES * samples)
+    rows, is_approximate = source.shape[-2], _is_approximate(source, options)
+    stages = [pass_memory(source), exact.finishing_memory(rows)]
+    if is_approximate:
+        stages.append(approximate.least_memory(source))
+    has_dot_products = PRESETS[options.preset].published_kernels
+    if not is_approximate or has_dot_products or rows < approximate.LEAST_SAMPLES:
+        stages.append(exact.least_memory(source))
+    return max(fitting, held_memory(one) + max(stages), writing + exact.SEARCHING_BYTES * samples)
 
 
 def _size(one: Input) -> int:
+    """The bytes that one pass reads."""
     source = one.source
-    index_bytes = 4 if source.is_sparse else 0
-    return precomputed.entries_read(one) * (index_bytes + source.dtype.itemsize)
+    if source.is_sparse:
+        return source.stored * (4 + source.dtype.itemsize)
+    return source.stored // (2 if one.half else 1) * source.dtype.itemsize
 
 
 def _seconds(one: Input, searched: bool, options: BuildOptions) -> float:
+    """Roughly how long one core takes to read an input, and to compare its samples."""
     source, reading = one.source, _size(one) / BYTES_PER_SECOND
     if one.role != "features" or not searched:
         return reading
-    return 2 * reading + _searching_seconds(source, options)
+    partners = source.shape[-2] / 2
+    if _is_approximate(source, options):
+        partners = min(partners, 16 * math.sqrt(source.shape[-2]))
+    return 2 * reading + _operations(source, partners) / OPERATIONS_PER_SECOND
 
 
 def _is_approximate(source: Source, options: BuildOptions) -> bool:
@@ -141,30 +172,11 @@ def _is_approximate(source: Source, options: BuildOptions) -> bool:
     return _operations(source, source.shape[-2] / 2) > QUICK_OPERATIONS
 
 
-def _searching_seconds(source: Source, options: BuildOptions) -> float:
-    """Roughly how long one core takes to compare the samples."""
-    partners = source.shape[-2] / 2
-    if _is_approximate(source, options):
-        partners = min(partners, 16 * math.sqrt(source.shape[-2]))
-    return _operations(source, partners) / OPERATIONS_PER_SECOND
-
-
 def _operations(source: Source, partners: float) -> float:
     samples, features = source.shape[-2:]
     if source.is_sparse:
         features = min(features, 2 * source.stored // samples)
     return samples * partners * (2 * features + 50)
-
-
-def _searching_memory(view: Input, options: BuildOptions) -> int:
-    """The least room for any of the searches."""
-    source = view.source
-    if not _is_approximate(source, options):
-        return exact.least_memory(source) + held_memory(view)
-    least = approximate.least_memory(source)
-    if PRESETS[options.preset].published_kernels or source.shape[-2] < approximate.LEAST_SAMPLES:
-        least = max(least, exact.least_memory(source))
-    return least + held_memory(view)
 
 
 def feature_openers(embedding: Embedding, options: BuildOptions) -> list[Opener]:

@@ -5,7 +5,6 @@ import os
 import tempfile
 import threading
 import uuid
-from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -16,13 +15,12 @@ from mkcf.core.parallel import Pool
 from mkcf.errors import BudgetError, MkcfError, UsageError, missing_extra
 from mkcf.io.dataset.loading import Dataset, named_files, open_dataset
 from mkcf.io.scratch import ScratchFile
-from mkcf.io.specs import Spec, absolute, redact, split
+from mkcf.io.specs import absolute, redact, split
 from mkcf.jobs.build.parts import Parts, write_part
-from mkcf.jobs.build.plan import plan_build
+from mkcf.jobs.build.plan import BuildRequest, plan_build
 from mkcf.jobs.runtime import Runtime
-from mkcf.jobs.search.base import Opener, SearchContext
+from mkcf.jobs.search.base import Opener, SearchContext, Tick
 from mkcf.memory import MIB, Budget
-from mkcf.options import BuildOptions, ReadOptions
 from mkcf.progress import SILENT
 from mkcf.types import Arrays
 from mkcf.version import __version__
@@ -33,40 +31,13 @@ RETRIES = 2
 
 
 @dataclass(frozen=True)
-class BuildSpec:
-    """What a worker needs to open the same inputs and plan the same build."""
+class Assignment:
+    """One search of a build, and what a worker needs to open the same inputs and plan alike."""
 
-    inputs: tuple[str, ...]
-    read: ReadOptions
-    options: BuildOptions
+    request: BuildRequest
     fingerprint: dict[str, Any]
     budget: Budget
     version: str
-
-    @classmethod
-    def of(
-        cls,
-        inputs: Sequence[Spec],
-        read: ReadOptions,
-        options: BuildOptions,
-        dataset: Dataset,
-        budget: Budget,
-    ) -> "BuildSpec":
-        names = [os.fspath(spec) for spec in inputs if isinstance(spec, str | os.PathLike)]
-        files = named_files(read)
-        if len(names) < len(inputs) or any(split(n)[0] == "-" for n in (*names, *files.values())):
-            raise UsageError("Dask workers read the input themselves. Save it to a file first.")
-        places = tuple(map(absolute, names))
-        paths: dict[str, Any] = {option: absolute(name) for option, name in files.items()}
-        read = replace(read, **paths)
-        return cls(places, read, options, dataset.fingerprint, budget, __version__)
-
-
-@dataclass(frozen=True)
-class Assignment:
-    """One search of a build."""
-
-    spec: BuildSpec
     input: int
     opener: Opener
     index: Arrays
@@ -76,17 +47,13 @@ class Assignment:
 class _OpenSearch:
     """A search that is open in this process, and runs as many parts at once as fit."""
 
-    def __init__(self, assignment: Assignment, threads: int, folder: Path) -> None:
-        self.token = assignment.token
+    def __init__(self, task: Assignment, threads: int, folder: Path) -> None:
         with ExitStack() as stack:
-            dataset = _open_dataset(assignment.spec, stack)
-            spec, pool = assignment.spec, stack.enter_context(Pool(threads))
-            plan = plan_build(dataset, spec.options, Runtime(spec.budget, pool, SILENT))
+            dataset, pool = _open_dataset(task, stack), stack.enter_context(Pool(threads))
+            plan = plan_build(dataset, task.request.options, Runtime(task.budget, pool, SILENT))
             scratch = stack.enter_context(ScratchFile(folder))
-            context = SearchContext(
-                plan.width, plan.room, pool, scratch, lambda _: assignment.index
-            )
-            self.search = assignment.opener(dataset.inputs[assignment.input], context)
+            context = SearchContext(plan.width, plan.room, pool, scratch, lambda _: task.index)
+            self.search = task.opener(dataset.inputs[task.input], context)
             self.watch = dataset.watch  # this machine may have a copy of its own
             self.turns = threading.Semaphore(self.search.threads)
             self.files = stack.pop_all()
@@ -96,18 +63,18 @@ _searches: dict[str, _OpenSearch] = {}
 _opening = threading.Lock()
 
 
-def run_part(assignment: Assignment, part: int) -> bytes:
+def run_part(task: Assignment, part: int) -> bytes:
     """The file of one part."""
     from distributed import get_worker
 
     folder = Path(get_worker().local_directory)
     with _opening:
-        if assignment.token not in _searches:
+        if task.token not in _searches:
             # A killed build leaves its search behind. A part that is still running keeps its own.
             _searches.clear()
             threads = get_worker().state.nthreads
-            _searches[assignment.token] = _OpenSearch(assignment, threads, folder)
-        opened = _searches[assignment.token]
+            _searches[task.token] = _OpenSearch(task, threads, folder)
+        opened = _searches[task.token]
     with opened.turns, tempfile.NamedTemporaryFile(dir=folder) as file:
         write_part(Path(file.name), opened.search, part, lambda work: None)
         opened.watch.glance()
@@ -120,60 +87,51 @@ def release(token: str) -> None:
         opened.files.close()
 
 
-def _open_dataset(spec: BuildSpec, stack: ExitStack) -> Dataset:
+def _open_dataset(task: Assignment, stack: ExitStack) -> Dataset:
     """The same data set that the build opened, or an error that says what differs."""
-    if spec.version != __version__:
+    if task.version != __version__:
         raise MkcfError(
-            f"A Dask worker has mkcf {__version__}, not {spec.version}. "
+            f"A Dask worker has mkcf {__version__}, not {task.version}. "
             "Install the same version everywhere."
         )
+    request = task.request
     advice = "Every worker must see the same input at the same path."
     try:
-        dataset = stack.enter_context(open_dataset(spec.inputs, spec.read, spec.budget))
+        dataset = stack.enter_context(open_dataset(request.inputs, request.read, task.budget))
     except BudgetError:
         raise
     except MkcfError as error:
         raise MkcfError(f"A Dask worker cannot read the input. {advice} It says: {error}") from None
-    if dataset.fingerprint != spec.fingerprint:
+    if dataset.fingerprint != task.fingerprint:
         raise MkcfError(f"A Dask worker sees an input with other sizes or times. {advice}")
     return dataset
 
 
 class Scheduler:
-    def __init__(self, address: str, spec: BuildSpec, runtime: Runtime) -> None:
-        self._address, self._spec, self._runtime = address, spec, runtime
-        self._stack = ExitStack()
+    """A connection to a cluster, which lasts until `stack` is closed."""
 
-    def __enter__(self) -> "Scheduler":
-        with missing_extra("dask", "--scheduler"):
-            import distributed
+    def __init__(
+        self, request: BuildRequest, dataset: Dataset, runtime: Runtime, stack: ExitStack
+    ) -> None:
+        self._build = _for_workers(request), dataset.fingerprint, runtime.budget, __version__
+        self._reporter, address = runtime.reporter, str(request.scheduler)
         try:
-            self._client = self._connect(distributed)
+            self._client = _connect(address, runtime.pool.threads, stack)
         except (OSError, ValueError) as error:
-            self._stack.close()
             raise MkcfError(
-                f"No Dask scheduler answers at {redact(self._address)}. "
+                f"No Dask scheduler answers at {redact(address)}. "
                 "Check the address, or use --scheduler local."
             ) from error
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        self._stack.close()
 
     def run(
-        self,
-        parts: Parts,
-        missing: Sequence[int],
-        number: int,
-        opener: Opener,
-        advance: Callable[[float], None],
+        self, parts: Parts, missing: list[int], number: int, opener: Opener, tick: Tick
     ) -> None:
         import distributed
 
         client, token = self._client, uuid.uuid4().hex
         if missing and not client.nthreads():
-            self._runtime.reporter.note("Waiting for a Dask worker to join")
-        arguments = self._spec, number, opener, parts.search.index, token
+            self._reporter.note("Waiting for a Dask worker to join")
+        arguments = *self._build, number, opener, parts.search.index, token
         shared = client.submit(Assignment, *arguments, key=f"mkcf-search-{token}")
         waiting, running = iter(missing), distributed.as_completed(loop=client.loop)
 
@@ -191,28 +149,42 @@ class Scheduler:
                 with parts.saving(part) as path:
                     path.write_bytes(_outcome(future))
                 future.release()
-                advance(parts.search.work[part])
+                tick(parts.search.work[part])
         finally:
             running.clear()
             with suppress(Exception):  # the cluster may be gone
                 client.run(release, token)
 
-    def _connect(self, distributed: Any) -> Any:
-        target = self._address
-        if target == "local":
-            cluster = distributed.LocalCluster(
-                n_workers=self._runtime.pool.threads,
-                threads_per_worker=1,
-                host="127.0.0.1",
-                dashboard_address="127.0.0.1:0",
-                scheduler_kwargs={"dashboard": False},
-                memory_limit=0,
-                silence_logs=logging.CRITICAL,
-            )
-            target = self._stack.enter_context(cluster)
-        client = distributed.Client(target, timeout=CONNECT_SECONDS, set_as_default=False)
-        self._stack.callback(client.close)
-        return client
+
+def _for_workers(request: BuildRequest) -> BuildRequest:
+    """The same request with paths that hold in any folder."""
+    names = [os.fspath(spec) for spec in request.inputs if isinstance(spec, str | os.PathLike)]
+    files = named_files(request.read)
+    is_piped = any(split(name)[0] == "-" for name in (*names, *files.values()))
+    if is_piped or len(names) < len(request.inputs):
+        raise UsageError("Dask workers read the input themselves. Save it to a file first.")
+    paths: dict[str, Any] = {option: absolute(name) for option, name in files.items()}
+    read = replace(request.read, **paths)
+    return replace(request, inputs=list(map(absolute, names)), read=read, scheduler=None)
+
+
+def _connect(address: str, workers: int, stack: ExitStack) -> Any:
+    with missing_extra("dask", "--scheduler"):
+        import distributed
+    if address == "local":
+        cluster = distributed.LocalCluster(
+            n_workers=workers,
+            threads_per_worker=1,
+            host="127.0.0.1",
+            dashboard_address="127.0.0.1:0",
+            scheduler_kwargs={"dashboard": False},
+            memory_limit=0,
+            silence_logs=logging.CRITICAL,
+        )
+        address = stack.enter_context(cluster)
+    client = distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+    stack.callback(client.close)
+    return client
 
 
 def _outcome(future: Any) -> bytes:

@@ -29,7 +29,7 @@ from mkcf.jobs.runtime import Runtime
 from mkcf.memory import release_freed_memory
 from mkcf.progress import Reporter, abridged
 from mkcf.result import dense
-from mkcf.spans import length
+from mkcf.spans import among, length
 from mkcf.types import Singles
 
 GRAPHS = "connectivities", "distances"
@@ -178,7 +178,7 @@ def _put_memberships(
     width = factor.shape[1]
 
     def read(rows: slice) -> Singles:
-        own = placement.labelled_within(rows)
+        own = among(placement.labelled, rows)
         block = np.zeros((length(rows), width), np.float32)
         block[placement.labelled[own] - rows.start] = dense(factor[own])
         return block

@@ -57,11 +57,6 @@ class Placement:
         """Whether the file has all of the result's samples, in their order."""
         return np.array_equal(self.samples[self.labelled], np.arange(self.result_size))
 
-    def labelled_within(self, rows: slice) -> slice:
-        """Where the labelled ones among these rows of the file lie in `labelled`."""
-        bounds = np.array([rows.start, rows.stop], np.int32)
-        return slice(*np.searchsorted(self.labelled, bounds).tolist())
-
     def column(self, values: NDArray[Any], blank: float) -> NDArray[Any]:
         """A value for each sample of the result, as a column of the file."""
         return np.append(values, np.array(blank, values.dtype))[self.samples]
@@ -174,7 +169,8 @@ def graph_memory(fitted: Fitted, scratch: ScratchFile) -> int:
     store, recipes = fitted.store, list(_weights(fitted))
     scales, row_counts = 4 * store.samples * len(recipes), 40 * store.samples
     working = row_counts + BYTES_PER_ENTRY * BLOCK_ENTRIES
-    if remade := [recipe for recipe in recipes if _number_in(store, recipe) is None]:
+    remade = [recipe for recipe in recipes if _number_in(store, recipe) is None]
+    if remade:
         cache = KernelCache(store, remade, scratch)
         working = max(working, cache.largest + cache.loading_memory)
     return scales + working
@@ -217,9 +213,11 @@ def _number_in(store: Store, recipe: Recipe) -> int | None:
 def _open_kernels(fitted: Fitted, scratch: ScratchFile) -> Iterator[_Kernel]:
     store = fitted.store
     for recipe, weight in _weights(fitted).items():
-        if (number := _number_in(store, recipe)) is not None:
+        number = _number_in(store, recipe)
+        if number is not None:
             indptr, indices, data, degree = store.kernel_readers(number)
         else:  # the clustering made it from the store's lists, for another preset or --neighbors
-            (cache := KernelCache(store, [recipe], scratch)).load(0)
+            cache = KernelCache(store, [recipe], scratch)
+            cache.load(0)
             indptr, indices, data, degree = (scratch.put(array).__getitem__ for array in cache[0])
         yield _Kernel(indptr, indices, data, np.sqrt(2 * weight * degree(slice(None))))

@@ -1,10 +1,12 @@
 """New samples' neighbours among the old, from their features."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
+from mkcf.catalog import Ranking
 from mkcf.core.features import batches
 from mkcf.core.features.batches import Correction
 from mkcf.core.features.embedding import Embedding
@@ -17,76 +19,117 @@ from mkcf.io.sources.protocol import Input, Source
 from mkcf.io.sources.row_blocks import DENSE_ENTRIES, reading_memory, row_blocks
 from mkcf.io.store.store import Store
 from mkcf.jobs import views
-from mkcf.jobs.predict.matching import take_features
+from mkcf.jobs.predict.matching import match_features, take_features
 from mkcf.jobs.search.base import SearchContext
 from mkcf.jobs.search.points import ScratchPoints, pass_memory
+from mkcf.jobs.views import Pieces
 from mkcf.memory import MIB, release_freed_memory
 from mkcf.progress import Reporter
-from mkcf.types import Block, Floats, Labels, Mask, Positions, Singles
+from mkcf.spans import with_spans, within
+from mkcf.types import Block, Floats, Labels, Mask, Singles
 
 PANEL_BYTES = 4 * MIB
 
 
-def among_features(
-    new_view: Input,
-    columns: Positions | None,
-    store: Store,
-    view: int,
-    dot: bool,
-    by_file: bool,
-    context: SearchContext,
-) -> Iterator[Nearest]:
+class _Plan(NamedTuple):
+    """In bytes."""
+
+    least: int
+    held: int  # the store's correction, that of the new batches, and donors from among the old rows
+    reading: int
+    thread: int
+
+
+class AmongFeatures:
     """Exact neighbours, scored as the store's own were. The old points wait on disk."""
-    old_view, embedding = views.load_view(store, view), views.load_embedding(store, view)
-    new, source = new_view.source, old_view.source
-    context = replace(context, room=context.room - _held_memory(new_view, store, view))
-    groups = _batches_to_correct(new_view, embedding, context.reporter)
-    if dot:
-        embedding = replace(embedding, center=None)
-    old = _old_points(store, view, embedding, groups is not None, context)
-    residuals = None
-    if embedding.axes is not None and not dot:
-        blocks = views.pieces(row_blocks(source, reading_memory(source)), embedding, None)
-        residuals = np.concatenate([embedding.residuals(block) for block, _ in blocks])
-    if views.may_have_gaps(new_view):
-        embedding = replace(embedding, donors=views.draw_donors(source, reading_memory(source))[0])
 
-    def read(memory: int = reading_memory(new)) -> Iterator[tuple[Block, Labels | None]]:
-        for block, codes in views.pieces(row_blocks(new, memory), embedding, groups, NEW_ROWS):
-            yield block if columns is None else take_features(block, columns), codes
+    def __init__(
+        self, new: Input, store: Store, ranking: Ranking, by_file: bool, reporter: Reporter
+    ) -> None:
+        """`by_file` says that the new batches are files, and so have no labels."""
+        self._new, self._store, self._by_file = new, store, by_file
+        self._view = [view.name for view in store.views].index(ranking.source)
+        self._dot = ranking.measure == "dot"
+        self._columns = match_features(new, store, self._view, reporter)
 
-    new_batches = None
-    if groups:
-        new_batches = _NewBatches(
-            groups, _labelled_batches(store) if embedding.correction and not by_file else None
-        )
-        new_batches.fit(new, read, embedding, old, residuals, context.reporter)
-    panels = old.panels(slice(None), 1, PANEL_BYTES)
-    release_freed_memory()
+    def least_memory(self, width: int) -> int:
+        return self._plan(width).least
 
-    @np.errstate(over="ignore", invalid="ignore")  # too far for float32 is no neighbour
-    def search(piece: tuple[Block, Labels | None]) -> Nearest:
-        block, codes = piece
-        points, allowance = embedding.embed(block), np.zeros(block.shape[0])
-        if new_batches and codes is not None:
-            new_batches.correct(np.asarray(points), codes, embedding)
-            allowance = new_batches.excess[codes]
-        lists = Neighbors.empty(block.shape[0], context.width, np.float32)
-        asking = Panel(np.full(block.shape[0], NONE, np.int32), points, lists, dot)
-        for span in panels:
-            compare(asking, Panel.closed(old.samples[span], old.rows[span], dot))
-        lists.indices[~np.isfinite(lists.scores)] = NONE
-        lists = lists._replace(scores=lists.scores.astype(np.float64) * embedding.unit**2)
-        if residuals is None:
-            return Nearest(lists)
-        above = embedding.residuals(block) - mean_over(lists, residuals) - allowance
-        return Nearest(lists, np.maximum(above, 0) ** 2)
+    def _plan(self, width: int) -> _Plan:
+        view, old_view = self._new, views.load_view(self._store, self._view)
+        new, old = view.source, old_view.source
+        about, kept = self._store.views[self._view], self._store.points(self._view)
+        # The most dimensions that a correction of the points can have.
+        dimensions = kept.shape[-1] if kept else about.features + 1
+        dimensions = 1 if about.settings["sparse_search"] else dimensions
+        held = views.donors_memory(old) if views.may_have_gaps(view) else 0
+        for groups in (old_view.batches, view.batches):
+            held += batches.correction_memory(len(groups.names), dimensions) if groups else 0
+        reading = reading_memory(new) + 24 * old.shape[-2] + 200 * new.shape[-1]
+        # A thread has rows being embedded in either side's form; or a panel and a Gram tile.
+        thread = 2 * PANEL_BYTES + 4 * NEW_ROWS * tile_side(about.features) + 64 * about.features
+        thread = max(views.block_memory(new), thread) + 3 * lists_memory(NEW_ROWS, width)
+        thread += 12 * max(about.features, min(new.shape[-2] * about.features, DENSE_ENTRIES))
+        fitting = 0
+        if view.batches:
+            rows, count = new.shape[-2] + old.shape[-2], 1 + len(view.batches.names)
+            fitting = 8 * new.shape[-2] + views.block_memory(new)
+            fitting += batches.fitting_memory(rows, count, dimensions)
+        least = held + max(pass_memory(old), reading + max(thread, fitting))
+        return _Plan(least, held, reading, thread)
 
-    for_thread = _thread_memory(new, source, context.width)
-    spare = context.room - _reading_memory(new, source)
-    threads = max(1, min(context.pool.threads, spare // for_thread))
-    reading = reading_memory(new) + max(0, spare - threads * for_thread)
-    return context.pool.map(search, read(reading), threads)
+    def run(self, context: SearchContext) -> Iterator[Nearest]:
+        new_view, store, dot, columns = self._new, self._store, self._dot, self._columns
+        embedding, plan = views.load_embedding(store, self._view), self._plan(context.width)
+        new, source = new_view.source, store.features(self._view)
+        context = replace(context, room=context.room - plan.held)
+        groups = _batches_to_correct(new_view, embedding, context.reporter)
+        if dot:
+            embedding = replace(embedding, center=None)
+        old = _old_points(store, self._view, embedding, groups is not None, context)
+        residuals = None
+        if embedding.axes is not None and not dot:
+            blocks = views.pieces(row_blocks(source, reading_memory(source)), embedding, None)
+            residuals = np.concatenate([embedding.residuals(block) for block, _ in blocks])
+        if views.may_have_gaps(new_view):
+            donors, _ = views.draw_donors(source, reading_memory(source))
+            embedding = replace(embedding, donors=donors)
+
+        def read(memory: int = reading_memory(new)) -> Pieces:
+            for block, codes in views.pieces(row_blocks(new, memory), embedding, groups, NEW_ROWS):
+                yield block if columns is None else take_features(block, columns), codes
+
+        new_batches = None
+        if groups:
+            has_labels = embedding.correction and not self._by_file
+            stored = _labelled_batches(store) if has_labels else None
+            new_batches = _NewBatches(groups, stored, embedding)
+            new_batches.fit(new, read(), old, residuals, context.reporter)
+        panels = old.panels(slice(None), 1, PANEL_BYTES)
+        release_freed_memory()
+
+        @np.errstate(over="ignore", invalid="ignore")  # too far for float32 is no neighbour
+        def search(piece: tuple[Block, Labels | None]) -> Nearest:
+            block, codes = piece
+            points, allowance = embedding.embed(block), np.zeros(block.shape[0])
+            if new_batches and codes is not None:
+                new_batches.correct(np.asarray(points), codes)
+                allowance = new_batches.excess[codes]
+            lists = Neighbors.empty(block.shape[0], context.width, np.float32)
+            asking = Panel(np.full(block.shape[0], NONE, np.int32), points, lists, dot)
+            for span in panels:
+                compare(asking, Panel.closed(old.samples[span], old.rows[span], dot))
+            lists.indices[~np.isfinite(lists.scores)] = NONE
+            lists = lists._replace(scores=lists.scores.astype(np.float64) * embedding.unit**2)
+            if residuals is None:
+                return Nearest(lists)
+            above = embedding.residuals(block) - mean_over(lists, residuals) - allowance
+            return Nearest(lists, np.maximum(above, 0) ** 2)
+
+        spare = context.room - plan.reading
+        threads = max(1, min(context.pool.threads, spare // plan.thread))
+        reading = reading_memory(new) + max(0, spare - threads * plan.thread)
+        return context.pool.map(search, read(reading), threads)
 
 
 def _batches_to_correct(new: Input, embedding: Embedding, reporter: Reporter) -> Groups | None:
@@ -123,8 +166,8 @@ def _old_points(
 class _NewBatches:
     """The new samples' batches. Each is corrected as the store's of that name, or else afresh."""
 
-    def __init__(self, groups: Groups, stored: Groups | None) -> None:
-        self._groups = groups
+    def __init__(self, groups: Groups, stored: Groups | None, embedding: Embedding) -> None:
+        self._groups, self._embedding = groups, embedding
         # Each batch's number in the store's correction, and in the one fitted here, or else -1.
         self._stored = locate(groups.names, stored.names if stored else []).astype(np.int32)
         self._is_new: Mask = self._stored == ABSENT
@@ -136,14 +179,13 @@ class _NewBatches:
     def fit(
         self,
         source: Source,
-        read: Callable[[], Iterator[tuple[Block, Labels | None]]],
-        embedding: Embedding,
+        new: Pieces,
         old: ScratchPoints,
         residuals: Floats | None,
         reporter: Reporter,
     ) -> None:
         """Correct the batches that the store lacks against a sample of the old points."""
-        count = int(self._is_new.sum())
+        embedding, count = self._embedding, int(self._is_new.sum())
         known = len(self._is_new) - count
         reporter.note(
             f"{source.origin}: {known} of the {known + count} batches are the store's own"
@@ -154,10 +196,9 @@ class _NewBatches:
         drawn = views.draw_evenly(self._groups.codes, max(rows, batches.ROWS_PER_BATCH * count))
         drawn = drawn[self._is_new[self._groups.codes[drawn]]]
         codes = self._groups.codes[drawn]
-        sample, off_axes, top = [np.asarray(old.rows.take(old.draw(rows, seed=0)))], [], 0
-        for block, _ in read():
-            chosen = block[views.within(drawn, top, block)]
-            top += block.shape[0]
+        sample, off_axes = [np.asarray(old.rows.take(old.draw(rows, seed=0)))], []
+        for span, block in with_spans(block for block, _ in new):
+            chosen = block[within(drawn, span)]
             sample.append(np.asarray(embedding.embed(chosen)))
             if residuals is not None:
                 off_axes.append(embedding.residuals(chosen))
@@ -172,49 +213,9 @@ class _NewBatches:
             for code in np.unique(codes[~is_alone[self._own[codes]]]):
                 self.excess[code] = max(0, np.median(excess[codes == code]))
 
-    def correct(self, points: Singles, codes: Labels, embedding: Embedding) -> None:
+    def correct(self, points: Singles, codes: Labels) -> None:
+        embedding = self._embedding
         stages = (embedding.correction, self._stored), (self._correction, self._own)
         for correction, numbers in stages:
             if correction:
                 correction.apply(points, embedding.without_zero_rows(points, numbers[codes]))
-
-
-def features_memory(new_view: Input, store: Store, view: int, width: int) -> int:
-    """The least room for `among_features`."""
-    old_view = views.load_view(store, view)
-    new, old = new_view.source, old_view.source
-    working = _thread_memory(new, old, width)
-    if new_view.batches:
-        rows, count = new.shape[-2] + old.shape[-2], 1 + len(new_view.batches.names)
-        fitting = batches.fitting_memory(rows, count, _dimensions(store, view))
-        working = max(working, 8 * new.shape[-2] + views.block_memory(new) + fitting)
-    searching = _reading_memory(new, old) + working
-    return _held_memory(new_view, store, view) + max(pass_memory(old), searching)
-
-
-def _held_memory(new: Input, store: Store, view: int) -> int:
-    """The store's correction, that of the new batches, and donors from among the old rows."""
-    old, dimensions = views.load_view(store, view), _dimensions(store, view)
-    both = old, replace(old, batches=new.batches)
-    donors = views.donors_memory(old.source) if views.may_have_gaps(new) else 0
-    return donors + sum(views.held_memory(one, dimensions) for one in both)
-
-
-def _dimensions(store: Store, view: int) -> int:
-    """The most that a correction of the view's points can have."""
-    about, kept = store.views[view], store.points(view)
-    if about.settings["sparse_search"]:
-        return 1
-    return kept.shape[-1] if kept else about.features + 1
-
-
-def _reading_memory(new: Source, old: Source) -> int:
-    return reading_memory(new) + 24 * old.shape[-2] + 200 * new.shape[-1]
-
-
-def _thread_memory(new: Source, old: Source, width: int) -> int:
-    """Rows being embedded in either side's form; or their points, a panel and a Gram tile."""
-    features = old.shape[-1]
-    points = 12 * max(features, min(new.shape[-2] * features, DENSE_ENTRIES))
-    comparing = 2 * PANEL_BYTES + 4 * NEW_ROWS * tile_side(features) + 64 * features
-    return points + max(views.block_memory(new), comparing) + 3 * lists_memory(NEW_ROWS, width)

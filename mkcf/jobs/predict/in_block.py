@@ -5,12 +5,10 @@ A list of hits, as a search of new sequences among old ones writes it, is read a
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import compress
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from mkcf.core.neighbors.lists import Found, Neighbors, lists_memory
@@ -28,7 +26,7 @@ from mkcf.io.dataset.loading import Assembler, Dataset, opening
 from mkcf.io.dataset.reader import Reader, Reading
 from mkcf.io.formats.edges import EdgeList
 from mkcf.io.ids import ABSENT, MATCHING_BYTES, Texts, locate, repeats
-from mkcf.io.sources.protocol import Input, Source, Triples
+from mkcf.io.sources.protocol import Input, Triples
 from mkcf.io.sources.row_blocks import SPARSE_ENTRIES, reading_memory, unchecked_blocks
 from mkcf.io.specs import Spec
 from mkcf.io.store.store import Store
@@ -36,7 +34,7 @@ from mkcf.jobs.search.base import SearchContext
 from mkcf.jobs.search.scans import invalid_entry, require_valid
 from mkcf.memory import Budget
 from mkcf.options import ReadOptions
-from mkcf.spans import spans
+from mkcf.spans import length, spans, with_spans
 from mkcf.types import Positions
 
 _ENTRY_BYTES = 40  # for each entry of a block of rows, while it is scaled or renumbered
@@ -124,65 +122,51 @@ def open_hits(
         yield Assembler(reader, options, blocks=True).assemble(specs)
 
 
-def scan_memory(new: Source, width: int) -> int:
-    """The least room for `in_block`."""
-    old = new.shape[-1]
-    block = _ENTRY_BYTES * max(SPARSE_ENTRIES if new.is_sparse else STRIP_ENTRIES, old)
-    lists = lists_memory(NEW_ROWS, width, np.float64)
-    return reading_memory(new) + _COLUMN_BYTES * old + block + lists
-
-
-def in_block(new: Input, store: Store, number: int, context: SearchContext) -> Iterator[Nearest]:
+@dataclass(frozen=True)
+class InBlock:
     """The best entries in each row of a new x old matrix, which has no diagonal to pass over."""
-    source, ranking = new.source, store.rankings[number]
-    old, dtype = source.shape[-1], score_dtype(source.dtype)
-    samples = np.arange(old, dtype=np.int32)
-    scoring = Scoring(dtype.type(ranking.sign), new.skips_missing, samples)
-    scale = (
-        KernelScaling(**store.ranking_fitted(number)) if ranking.kernel_scale != "none" else None
-    )
-    if source.is_sparse and ranking.kernel_scale == "centered":
-        raise InputError(
-            f"{store.path} was built with --kernel-scale centered, which needs a value for every "
-            f"pair, but {source.origin} lists only some. Save it as a dense array."
-        )
-    memory = reading_memory(source) + context.room - scan_memory(source, context.width)
-    height = NEW_ROWS if source.is_sparse else min(NEW_ROWS, max(1, STRIP_ENTRIES // old))
-    top = 0
-    for block in unchecked_blocks(source, memory):
-        for span in spans(block.shape[0], height):
-            rows = scale.apply_to_new(block[span]) if scale else block[span]
-            lists = Neighbors.empty(rows.shape[0], context.width, dtype)
-            if isinstance(rows, csr_array):
-                _scan_sparse(rows, top, source.origin, scoring, lists)
-            else:
-                _scan_dense(rows, top, source.origin, scoring, lists)
-            top += rows.shape[0]
-            yield Nearest(_with_unit_length(lists) if scale else lists)
 
+    new: Input
+    store: Store
+    ranking: int
 
-def _scan_dense(
-    rows: NDArray[Any],
-    top: int,
-    origin: str,
-    scoring: Scoring,
-    lists: Neighbors,
-) -> None:
-    if place := scan_tile(rows, scoring, lists, rows.shape[1], 0):  # as rows below the old ones
-        raise invalid_entry(origin, rows[place], top + place[0], place[1])
+    def least_memory(self, width: int) -> int:
+        source, old = self.new.source, self.new.source.shape[-1]
+        block = _ENTRY_BYTES * max(SPARSE_ENTRIES if source.is_sparse else STRIP_ENTRIES, old)
+        lists = lists_memory(NEW_ROWS, width, np.float64)
+        return reading_memory(source) + _COLUMN_BYTES * old + block + lists
 
-
-def _scan_sparse(
-    rows: csr_array,
-    top: int,
-    origin: str,
-    scoring: Scoring,
-    lists: Neighbors,
-) -> None:
-    entries = rows.tocoo()
-    found = Found(top + entries.row.astype(np.int32), entries.col.astype(np.int32), entries.data)
-    places, columns, scores = require_valid(scoring, origin, found)
-    lists.merge_new(Found(places - top, columns, scores))
+    def run(self, context: SearchContext) -> Iterator[Nearest]:
+        source, store, ranking = self.new.source, self.store, self.store.rankings[self.ranking]
+        if source.is_sparse and ranking.kernel_scale == "centered":
+            raise InputError(
+                f"{store.path} was built with --kernel-scale centered, which needs a value for "
+                f"every pair, but {source.origin} lists only some. Save it as a dense array."
+            )
+        old, dtype = source.shape[-1], score_dtype(source.dtype)
+        samples = np.arange(old, dtype=np.int32)
+        scoring = Scoring(dtype.type(ranking.sign), self.new.skips_missing, samples)
+        fitted = store.ranking_fitted(self.ranking)
+        scale = KernelScaling(**fitted) if ranking.kernel_scale != "none" else None
+        memory = reading_memory(source) + context.room - self.least_memory(context.width)
+        height = NEW_ROWS if source.is_sparse else min(NEW_ROWS, max(1, STRIP_ENTRIES // old))
+        for rows, block in with_spans(unchecked_blocks(source, memory)):
+            for span in spans(block.shape[0], height):
+                piece, top = block[span], rows.start + span.start
+                lists = Neighbors.empty(length(span), context.width, dtype)
+                if isinstance(piece, csr_array):
+                    places, columns = (axis.astype(np.int32) for axis in piece.tocoo().coords)
+                    values = scale.apply_to_new(piece.data, columns) if scale else piece.data
+                    found = require_valid(
+                        scoring, source.origin, Found(top + places, columns, values)
+                    )
+                    lists.merge_new(found._replace(rows=found.rows - top))
+                else:
+                    values = scale.apply_to_new(piece) if scale else piece
+                    place = scan_tile(values, scoring, lists, old, 0)  # as rows below the old ones
+                    if place:
+                        raise invalid_entry(source.origin, values[place], top + place[0], place[1])
+                yield Nearest(_with_unit_length(lists) if scale else lists)
 
 
 def _with_unit_length(lists: Neighbors) -> Neighbors:

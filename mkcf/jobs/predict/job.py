@@ -1,25 +1,24 @@
 """Labels for new samples: each ranking finds their neighbours among the old ones, who then vote."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from mkcf.catalog import Recipe
 from mkcf.core import voting
 from mkcf.core.neighbors.lists import NONE, lists_memory
-from mkcf.core.voting import NEW_ROWS, Nearest
+from mkcf.core.voting import NEW_ROWS
 from mkcf.errors import InputError, UsageError
 from mkcf.io.dataset.loading import Dataset, named_files, open_blocks, open_dataset
 from mkcf.io.dataset.views import members_of
 from mkcf.io.ids import MATCHING_BYTES
 from mkcf.io.scratch import ScratchArray, ScratchFile, scratch_folder
-from mkcf.io.sources.protocol import Input
 from mkcf.io.specs import Spec
 from mkcf.io.store import atomic, results
 from mkcf.io.store.results import require_apart, starts_with
@@ -27,16 +26,16 @@ from mkcf.io.store.store import Store
 from mkcf.jobs.cluster.threshold import least_score
 from mkcf.jobs.fitted import Fitted
 from mkcf.jobs.kernel_cache import read_lists
-from mkcf.jobs.predict.among_features import among_features, features_memory
-from mkcf.jobs.predict.in_block import in_block, open_hits, scan_memory
-from mkcf.jobs.predict.matching import match_arrays, match_features, match_old_samples
+from mkcf.jobs.predict.among_features import AmongFeatures
+from mkcf.jobs.predict.in_block import InBlock, open_hits
+from mkcf.jobs.predict.matching import match_arrays, match_old_samples
 from mkcf.jobs.runtime import Runtime
 from mkcf.jobs.search.base import SearchContext
 from mkcf.memory import Budget, format_size, peak_memory, release_freed_memory
 from mkcf.options import ReadOptions
 from mkcf.progress import Reporter
 from mkcf.result import Prediction
-from mkcf.spans import length, spans
+from mkcf.spans import among, length, spans
 from mkcf.types import Positions
 
 BLOCK_CHARACTERS = 2**17  # of the table, written at once
@@ -51,20 +50,8 @@ class Voter(NamedTuple):
     ranking: int
     kernels: list[tuple[Recipe, float]]
     width: int
-    new: Input
-    least_memory: int
-    search: Callable[[SearchContext], Iterator[Nearest]]  # numbers old samples within the view
-
-
-class Votes(NamedTuple):
-    """What one ranking says of the new samples that its array has. It waits on disk."""
-
-    members: Positions
-    neighbors: ScratchArray
-    shares: ScratchArray
-    nearness: ScratchArray
-    weight: float
-    judges_nearness: bool
+    search: InBlock | AmongFeatures  # numbers the old samples within the ranking's array
+    members: Positions  # the new samples that its array has
 
 
 def predict(
@@ -86,9 +73,11 @@ def predict(
             )
         with _open_inputs(fitted.store, inputs, read, runtime.budget) as dataset:
             dataset.report(reporter)
-            with dataset.watch.unchanged():
-                voters = _voters(fitted, dataset, read.batch == "input", reporter)
-                prediction = _vote(fitted, dataset, voters, scratch_folder(output), runtime)
+            with dataset.watch.unchanged(), ScratchFile(scratch_folder(output)) as scratch:
+                voters = list(_voters(fitted, dataset, read.batch == "input", reporter))
+                room = _room(fitted, dataset, voters, runtime.budget)
+                cast = [_cast(fitted, voter, room, output, scratch, runtime) for voter in voters]
+                prediction = _elect(fitted, voters, cast, dataset, reporter)
     if min_confidence:
         is_unsure = prediction.confidence < min_confidence
         prediction.labels[is_unsure] = voting.NO_CLUSTER
@@ -140,23 +129,7 @@ def _open_inputs(
     return open_blocks(inputs, read, budget, store.samples)
 
 
-def _vote(
-    fitted: Fitted, dataset: Dataset, voters: list[Voter], folder: Path | None, runtime: Runtime
-) -> Prediction:
-    room = _room(fitted, dataset, voters, runtime.budget)
-    votes = []
-    with ScratchFile(folder) as scratch:
-        for voter in voters:
-            with ScratchFile(folder) as points:
-                context = SearchContext(
-                    voter.width, room, runtime.pool, points, lambda make: make(), runtime.reporter
-                )
-                votes.append(_collect_votes(fitted, voter, context, scratch))
-            release_freed_memory()
-        return _elect(fitted, votes, dataset, runtime.reporter)
-
-
-def _voters(fitted: Fitted, dataset: Dataset, by_file: bool, reporter: Reporter) -> list[Voter]:
+def _voters(fitted: Fitted, dataset: Dataset, by_file: bool, reporter: Reporter) -> Iterator[Voter]:
     """A voter for each ranking that has a weight in the result, and an array among the inputs."""
     store = fitted.store
     kernels: dict[int, list[tuple[Recipe, float]]] = {}
@@ -165,35 +138,17 @@ def _voters(fitted: Fitted, dataset: Dataset, by_file: bool, reporter: Reporter)
             kernels.setdefault(recipe.ranking, []).append((recipe, weight))
     sources = {number: store.rankings[number].source for number in kernels}
     arrays = match_arrays(dataset, store, list(dict.fromkeys(sources.values())), reporter)
-    return [
-        _voter(fitted, number, kernels[number], arrays[source], by_file, reporter)
-        for number, source in sources.items()
-        if source in arrays
-    ]
-
-
-def _voter(
-    fitted: Fitted,
-    number: int,
-    kernels: list[tuple[Recipe, float]],
-    new: Input,
-    by_file: bool,
-    reporter: Reporter,
-) -> Voter:
-    store = fitted.store
-    ranking = store.rankings[number]
-    width = max(recipe.width for recipe, _ in kernels)
-    if store.list_width(number) > store.neighbors:  # The old samples' lists kept their ties.
-        width = store.list_width(number)
-    if ranking.measure in ("similarity", "distance"):
-        new = match_old_samples(new, fitted, ranking, reporter)
-        least = scan_memory(new.source, width)
-        return Voter(number, kernels, width, new, least, partial(in_block, new, store, number))
-    view = [view.name for view in store.views].index(ranking.source)
-    columns = match_features(new, store, view, reporter)
-    least = features_memory(new, store, view, width)
-    search = partial(among_features, new, columns, store, view, ranking.measure == "dot", by_file)
-    return Voter(number, kernels, width, new, least, search)
+    for number in (number for number, source in sources.items() if source in arrays):
+        ranking, new = store.rankings[number], arrays[sources[number]]
+        width = max(recipe.width for recipe, _ in kernels[number])
+        if store.list_width(number) > store.neighbors:  # The old samples' lists kept their ties.
+            width = store.list_width(number)
+        search: InBlock | AmongFeatures
+        if ranking.measure in ("similarity", "distance"):
+            search = InBlock(match_old_samples(new, fitted, ranking, reporter), store, number)
+        else:
+            search = AmongFeatures(new, store, ranking, by_file, reporter)
+        yield Voter(number, kernels[number], width, search, members_of(new))
 
 
 def _room(fitted: Fitted, dataset: Dataset, voters: Sequence[Voter], budget: Budget) -> int:
@@ -205,41 +160,48 @@ def _room(fitted: Fitted, dataset: Dataset, voters: Sequence[Voter], budget: Bud
     old_names = (store.names_memory(view) for view in range(len(store.views)))
     matching = max([store.id_block_memory() + MATCHING_BYTES * old, *old_names])
     counting = max(8 * new, 32 * old) + VOTE_BYTES * VOTE_ENTRIES  # the labels, or `Reach.widen`
-    least = max(matching, counting, *(voter.least_memory for voter in voters))
+    least = max(matching, counting, *(voter.search.least_memory(voter.width) for voter in voters))
     return budget.less(held).grant("This prediction", least)
 
 
-def _collect_votes(
-    fitted: Fitted, voter: Voter, context: SearchContext, scratch: ScratchFile
-) -> Votes:
-    """Run one ranking's search, and note each neighbour's share of the vote."""
-    store = fitted.store
+def _cast(
+    fitted: Fitted,
+    voter: Voter,
+    room: int,
+    output: Path | None,
+    scratch: ScratchFile,
+    runtime: Runtime,
+) -> ScratchArray:
+    """Run one ranking's search, and keep the ballots of its members on disk."""
+    store, reporter = fitted.store, runtime.reporter
     ranking = store.rankings[voter.ranking]
     reach, least_score = _reach(store, voter.ranking), _least_score(fitted, voter.ranking)
-    members, old_members = members_of(voter.new), store.members(ranking.source)
-    votes = Votes(
-        members,
-        scratch.zeros((len(members), voter.width), np.int32),
-        scratch.zeros((len(members), voter.width), np.float64),
-        scratch.zeros((len(members),), np.float64),
-        sum(weight for _, weight in voter.kernels),
-        # A dot product grows with a sample's length, and so cannot tell that it lies far out.
-        judges_nearness=ranking.measure != "dot" and least_score is None,
-    )
-    top, found = 0, voter.search(context)
-    with context.reporter.stage(f"Finding neighbours in {ranking.source}", len(members)) as advance:
-        for lists, unseen in found:
-            if old_members is not None:
-                lists.indices[:] = np.where(lists.indices == NONE, NONE, old_members[lists.indices])
-            votes.neighbors[top:] = lists.indices
-            if least_score is None:
-                votes.shares[top:] = voting.shares(voter.kernels, ranking, lists)
-                votes.nearness[top:] = voting.nearness(ranking, lists, reach, unseen)
-            else:
-                votes.shares[top:] = voting.shares_within(lists, least_score)
-            top += len(lists.indices)
-            advance(len(lists.indices))
-    return votes
+    old_members, top = store.members(ranking.source), 0
+    cast = scratch.zeros((len(voter.members),), voting.ballot_dtype(voter.width))
+    with ScratchFile(scratch_folder(output)) as points:
+        context = SearchContext(voter.width, room, runtime.pool, points, reporter=reporter)
+        found = voter.search.run(context)
+        with reporter.stage(f"Finding neighbours in {ranking.source}", len(cast)) as advance:
+            for lists, unseen in found:
+                if old_members is not None:
+                    is_empty = lists.indices == NONE
+                    lists.indices[:] = np.where(is_empty, NONE, old_members[lists.indices])
+                ballots = np.zeros(len(lists.indices), cast.dtype)
+                ballots["neighbors"] = lists.indices
+                ballots["weight"] = sum(weight for _, weight in voter.kernels)
+                if least_score is None:
+                    ballots["shares"] = voting.shares(voter.kernels, ranking, lists)
+                    ballots["nearness"][:, 0] = voting.nearness(ranking, lists, reach, unseen)
+                    # A dot product grows with a sample's length, so cannot tell if it lies far out.
+                    ballots["nearness_weight"] = ballots["weight"] * (ranking.measure != "dot")
+                else:
+                    ballots["shares"] = voting.shares_within(lists, least_score)
+                cast[top:] = ballots
+                top += len(ballots)
+                advance(len(ballots))
+    del found, reach
+    release_freed_memory()
+    return cast
 
 
 def _least_score(fitted: Fitted, number: int) -> float | None:
@@ -266,7 +228,11 @@ def _reach(store: Store, ranking: int) -> voting.Reach:
 
 
 def _elect(
-    fitted: Fitted, votes: Sequence[Votes], dataset: Dataset, reporter: Reporter
+    fitted: Fitted,
+    voters: list[Voter],
+    cast: list[ScratchArray],
+    dataset: Dataset,
+    reporter: Reporter,
 ) -> Prediction:
     """Count all the rankings' votes together, for a block of new samples at a time."""
     old_labels, old_confidence = fitted.read("labels"), fitted.read("confidence")
@@ -274,16 +240,11 @@ def _elect(
     if threshold is not None:  # It defines the old labels, so none of them is in doubt.
         old_confidence = np.ones_like(old_confidence)
     labels, confidence = np.empty(samples, np.int32), np.empty(samples, np.float32)
-    width = sum(one.shares.shape[1] for one in votes)
     far, alone = 0, 0
-    for rows in spans(samples, max(1, VOTE_ENTRIES // width)):
-        ballots = voting.Ballots.join([_ballots(one, rows) for one in votes])
-        choices = old_labels[ballots.neighbors]
-        winners = voting.winners(choices, ballots.shares) if threshold is None else choices[:, 0]
-        has_neighbors = ballots.shares.any(axis=1)
-        labels[rows] = np.where(has_neighbors, winners, voting.NO_CLUSTER)
-        support = ballots.support(choices == winners[:, None], old_confidence)
-        nearness = ballots.mean_nearness()
+    for rows in spans(samples, max(1, VOTE_ENTRIES // sum(voter.width for voter in voters))):
+        ballots = [_ballots(*own, rows) for own in zip(voters, cast, strict=True)]
+        elected = voting.elect(ballots, old_labels, old_confidence, threshold is not None)
+        labels[rows], support, nearness, has_neighbors = elected
         confidence[rows] = np.minimum(support * nearness, 1)
         far += int(np.count_nonzero(has_neighbors & (nearness < FAR)))
         alone += int(np.count_nonzero(~has_neighbors))
@@ -298,14 +259,9 @@ def _elect(
     return Prediction(labels, confidence, dataset.ids)
 
 
-def _ballots(votes: Votes, rows: slice) -> voting.Ballots:
+def _ballots(voter: Voter, cast: ScratchArray, rows: slice) -> NDArray[np.void]:
     """One ranking's ballots for some new samples, blank for those that its array lacks."""
-    stored = slice(*np.searchsorted(votes.members, [rows.start, rows.stop]).tolist())
-    present = votes.members[stored] - rows.start
-    ballots = voting.Ballots.blank(length(rows), votes.shares.shape[1])
-    ballots.neighbors[present] = votes.neighbors[stored]
-    ballots.shares[present] = votes.shares[stored]
-    ballots.weight[present] = votes.weight
-    ballots.nearness[present, 0] = votes.nearness[stored]
-    ballots.nearness_weight[present] = votes.weight * votes.judges_nearness
+    ballots, stored = np.zeros(length(rows), cast.dtype), among(voter.members, rows)
+    ballots["neighbors"] = NONE
+    ballots[voter.members[stored] - rows.start] = cast[stored]
     return ballots

@@ -23,6 +23,7 @@ from mkcf.jobs.report import clusters
 from mkcf.jobs.report.clusters import MOST_SHOWN, Level
 from mkcf.jobs.report.job import Findings
 from mkcf.memory import MIB
+from mkcf.spans import within
 from mkcf.types import Floats, Labels, Positions
 
 Coordinates: TypeAlias = NDArray[np.int64]  # (points, 2) on the map
@@ -181,8 +182,7 @@ def _commands(store: Store, recorded: str) -> Callable[..., str]:
 def _ids_of(store: Store, samples: Positions) -> Iterator[str]:
     """The ids of rising `samples`, read a block at a time."""
     for rows, ids in store.id_blocks():
-        first, last = np.searchsorted(samples, [rows.start, rows.stop])
-        yield from (ids[sample - rows.start] for sample in samples[first:last])
+        yield from (ids[place] for place in within(samples, rows))
 
 
 def _tags(levels: Sequence[Level], groups: Sequence[int]) -> Iterator[str | None]:

@@ -22,7 +22,7 @@ from mkcf.core.parallel import Pool
 from mkcf.io.scratch import ScratchRows
 from mkcf.io.sources.protocol import Source
 from mkcf.jobs.search.base import Finds, Finished, Outcome, SearchContext, Tick
-from mkcf.jobs.search.exact import FINISHING_BYTES, FeatureSearch, outer_memory
+from mkcf.jobs.search.exact import FINISHING_BYTES, FeatureSearch
 from mkcf.jobs.search.points import (
     COLUMNS,
     SMALL_BLOCK,
@@ -59,7 +59,7 @@ def least_memory(source: Source) -> int:
     searching = _thread_memory(source) + LEAST_PANEL_BYTES
     indexing = max(sketching_memory(source.shape[-1] + 1), training, searching)
     bridging = FINISHING_BYTES * source.shape[-2] + searching
-    return max(_shared_memory(source) + indexing, bridging, outer_memory(source))
+    return max(_shared_memory(source) + indexing, bridging)
 
 
 class ApproximateSearch(FeatureSearch):

@@ -1,5 +1,6 @@
 """What every search has in common."""
 
+import operator
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
@@ -38,7 +39,7 @@ class SearchContext:
     pool: Pool
     scratch: ScratchFile
     # Given a way to compute some arrays, returns the ones that all processes use.
-    agree: Callable[[Callable[[], Arrays]], Arrays]
+    agree: Callable[[Callable[[], Arrays]], Arrays] = operator.call
     reporter: Reporter = SILENT
     keep_points: Callable[[ScratchRows], None] | None = None  # copies them to the store
 

@@ -11,19 +11,12 @@ from mkcf.core.neighbors.forest import Sieve, best_links, sieve_memory
 from mkcf.core.neighbors.lists import Found, Neighbors
 from mkcf.core.neighbors.pairwise import Linking, compare
 from mkcf.io.sources.protocol import Source
+from mkcf.jobs.search import on_disk
 from mkcf.jobs.search.base import Finds, Finished, Outcome, Search, SearchContext, Tick, Toolbox
-from mkcf.jobs.search.on_disk import (
-    ENTRY_BYTES,
-    LEAST_ENTRIES,
-    ScratchLists,
-    block_entries,
-    merge_by_blocks,
-)
 from mkcf.jobs.search.points import (
     Known,
     ScratchPoints,
     comparing_memory,
-    pass_memory,
     sketch_if_it_pays,
     sketching_memory,
 )
@@ -39,16 +32,12 @@ FINISHING_BYTES = 64  # the same, with the forest, and blocks of lists or the so
 
 
 def least_memory(source: Source) -> int:
-    """The least room for an exact search, and for the first and last steps of any."""
-    samples = source.shape[-2]
-    searching = SEARCHING_BYTES * samples + _thread_memory(source) + 2 * LEAST_PANEL_BYTES
-    return max(searching, outer_memory(source))
+    return SEARCHING_BYTES * source.shape[-2] + _thread_memory(source) + 2 * LEAST_PANEL_BYTES
 
 
-def outer_memory(source: Source) -> int:
-    """The least room for what any search of features does before its parts, and after them."""
-    finishing = FINISHING_BYTES * source.shape[-2] + ENTRY_BYTES * LEAST_ENTRIES
-    return max(pass_memory(source), finishing)
+def finishing_memory(samples: int) -> int:
+    """The least room for what any search of features does after its parts."""
+    return FINISHING_BYTES * samples + on_disk.ENTRY_BYTES * on_disk.LEAST_ENTRIES
 
 
 class FeatureSearch(Search):
@@ -66,9 +55,13 @@ class FeatureSearch(Search):
     def finish(self, layer: int, finished: Finished) -> Outcome:
         """Merge the lists, a block at a time, and keep them on disk."""
         context, points, shape = self._context, self._points, (self._samples, self._context.width)
-        entries = block_entries(context.room - FINISHING_BYTES * self._samples, self._samples)
-        stored, largest = ScratchLists(context.scratch, *shape, np.float32), 0.0
-        blocks = merge_by_blocks(finished(Found), shape, context.scratch, entries, context.pool)
+        entries = on_disk.block_entries(
+            context.room - FINISHING_BYTES * self._samples, self._samples
+        )
+        stored, largest = on_disk.ScratchLists(context.scratch, *shape, np.float32), 0.0
+        blocks = on_disk.merge_by_blocks(
+            finished(Found), shape, context.scratch, entries, context.pool
+        )
         for rows, lists in blocks:
             self._take_note(rows, lists)
             points.crowds.share_out(lists, rows.start)

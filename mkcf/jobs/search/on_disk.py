@@ -1,16 +1,13 @@
-"""Lists and kernels a block of rows at a time, with the rest in a scratch file."""
+"""Lists of neighbours a block of rows at a time, with the rest in a scratch file."""
 
 from collections.abc import Callable, Iterable, Iterator
-from itertools import pairwise
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from mkcf.catalog import Ranking, Recipe
 from mkcf.core.jit import compiled
-from mkcf.core.kernels import SparseKernel, add_degrees, half_edges, kernel_rows
-from mkcf.core.neighbors.lists import NONE, Found, Neighbors
+from mkcf.core.neighbors.lists import Found, Neighbors
 from mkcf.core.parallel import Pool
 from mkcf.io.scratch import ScratchArray, ScratchFile
 from mkcf.spans import length, spans
@@ -66,14 +63,8 @@ class Shelves:
 
     def pieces(self, block: int) -> Iterator[Found]:
         for records, starts in self._deliveries:
-            yield _as_found(records[starts[block] : starts[block + 1]])
-
-    def whole(self, block: int) -> Found:
-        return Found.join(list(self.pieces(block)))
-
-
-def _as_found(records: NDArray[Any]) -> Found:
-    return Found(records["row"].copy(), records["column"].copy(), records["score"].copy())
+            own = records[starts[block] : starts[block + 1]]
+            yield Found(own["row"].copy(), own["column"].copy(), own["score"].copy())
 
 
 @compiled
@@ -134,39 +125,3 @@ def merge_by_blocks(
         return blocks[number], lists
 
     return pool.prefetch(map(merge, range(len(blocks))))
-
-
-def even_blocks(read: ListReader, samples: int, entries: int) -> list[slice]:
-    """Blocks of rows in which any kernel of these lists has about so many entries at most.
-
-    A hub is in many lists, so its row of a kernel is long.
-    """
-    width = read(slice(0, 1)).indices.shape[1]
-    lengths = np.full(samples, width + 1, np.int64)
-    for rows in spans(samples, max(1, entries // width)):
-        _count_listings(read(rows).indices, lengths)
-    ends = np.cumsum(lengths, out=lengths)
-    cuts = np.searchsorted(ends, np.arange(entries, ends[-1], entries))
-    return [slice(*ends) for ends in pairwise(sorted({0, *cuts.tolist(), samples}))]
-
-
-@compiled
-def _count_listings(indices: Indices, counts: NDArray[np.int64]) -> None:
-    for sample in indices.ravel():
-        if sample != NONE:
-            counts[sample] += 1
-
-
-def kernel_blocks(
-    recipe: Recipe, ranking: Ranking, read: ListReader, blocks: list[slice], file: ScratchFile
-) -> Iterator[SparseKernel]:
-    """A recipe's kernel, one of `even_blocks` at a time. It holds 8 bytes for each sample."""
-    degree, shelves, leaving = np.zeros(blocks[-1].stop), Shelves(file, blocks, np.float32), []
-    for rows in blocks:
-        edges = half_edges(recipe, ranking, read(rows), rows.start)
-        add_degrees(edges, degree)
-        shelves.put(edges, edges.columns)
-        leaving.append([file.put(array) for array in edges])
-    for number, rows in enumerate(blocks):
-        edges = Found(*(array[:] for array in leaving[number]))
-        yield kernel_rows(edges, shelves.whole(number), rows.start, rows.stop, degree)

@@ -9,26 +9,19 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from mkcf.core.features.embedding import Embedding, pca_memory, principal_axes
+from mkcf.core.neighbors import pairwise
 from mkcf.core.neighbors.copies import Crowds, hash_rows
 from mkcf.core.neighbors.lists import NONE, Found, Neighbors, lists_memory
-from mkcf.core.neighbors.pairwise import (
-    WIDTHS,
-    Panel,
-    Sketcher,
-    compare,
-    index_memory,
-    passing_share,
-    tile_side,
-)
+from mkcf.core.neighbors.pairwise import WIDTHS, Panel, Sketcher, compare
 from mkcf.core.parallel import Pool
 from mkcf.io.scratch import ScratchRows
 from mkcf.io.sources.protocol import Input, Source
 from mkcf.io.sources.row_blocks import DENSE_ENTRIES, reading_memory, row_blocks
 from mkcf.jobs.search.base import SearchContext
 from mkcf.jobs.search.on_disk import ScratchLists
-from mkcf.jobs.views import SPARSE_DENSITY, block_memory, pieces
+from mkcf.jobs.views import SPARSE_DENSITY, block_memory, draw, heaviest, pieces
 from mkcf.memory import MIB
-from mkcf.spans import length, spans
+from mkcf.spans import length, spans, with_spans
 from mkcf.types import Block, Indices, Labels, Points, Positions, Singles
 
 PANEL_LISTS = 4  # a panel's lists, and what is found in them
@@ -58,17 +51,11 @@ def pass_memory(source: Source) -> int:
 def comparing_memory(source: Source) -> int:
     """Bytes that comparing two panels takes beyond their stated size, for points of either form."""
     samples, features = source.shape[-2:]
-    gram_tile, blas_buffers = 4 * min(samples, tile_side(features)) ** 2, 2 * MIB
+    gram_tile, blas_buffers = 4 * min(samples, pairwise.tile_side(features)) ** 2, 2 * MIB
     # Each panel may end with one whole row too many.
     long_rows = SPARSE_ENTRY_BYTES * min(2 * features, source.stored)
-    return max(gram_tile + blas_buffers, index_memory(features)) + long_rows
-
-
-def plan_pass(source: Source, room: int, threads: int) -> tuple[int, int]:
-    """How many blocks to work on at once, and the bytes left for reading them."""
-    spare = max(0, room - pass_memory(source))
-    threads = max(1, min(threads, 1 + spare // block_memory(source)))
-    return threads, reading_memory(source) + spare - (threads - 1) * block_memory(source)
+    inverted_index = 4 * features  # apart from what grows with its entries
+    return max(gram_tile + blas_buffers, inverted_index) + long_rows
 
 
 def _mean_nothing(zero_rows: int, rows: int, nonzero: int, embedding: Embedding) -> bool:
@@ -147,8 +134,7 @@ class ScratchPoints:
 
     def draw(self, count: int, seed: int) -> Indices:
         """Random rows, in rising order."""
-        drawn = np.random.default_rng(seed).choice(len(self), min(count, len(self)), replace=False)
-        return np.sort(drawn).astype(np.int32)
+        return draw(len(self), count, seed)
 
     def add_sketches(self, sketcher: Sketcher, pool: Pool, threads: int) -> None:
         self.sketches = ScratchRows(self._scratch, (len(self), sketcher.width), np.float32, None)
@@ -171,12 +157,10 @@ class ScratchPoints:
             with lock:
                 lists.merge_new(own.found(np.arange(asking.start, asking.stop, dtype=np.int32)))
 
-        top, entries = 0, QUERY_ENTRIES // (8 if self.sparse else 1)
-        for points in self.rows.gather(drawn, entries):
-            asking = slice(top, top + points.shape[0])
+        entries = QUERY_ENTRIES // (8 if self.sparse else 1)
+        for asking, points in with_spans(self.rows.gather(drawn, entries)):
             blocks = self.rows.spans(2 * SMALL_BLOCK, per_row=8)
             context.pool.run(partial(visit, asking, points), blocks, threads)
-            top = asking.stop
         return Queries(drawn, lists.indices[:, 1:], lists.scores[:, -1])
 
     def panels(self, rows: slice, width: int, size: int, row_bytes: int = 0) -> list[slice]:
@@ -203,7 +187,9 @@ class ScratchPoints:
             return _Embedded(points, hash_rows(points), filled, float(squares))
 
         source = view.source
-        threads, reading = plan_pass(source, context.room, context.pool.threads)
+        spare = max(0, context.room - pass_memory(source))
+        threads = min(context.pool.threads, 1 + spare // block_memory(source))
+        reading = reading_memory(source) + spare - (threads - 1) * block_memory(source)
         blocks = pieces(row_blocks(source, reading), embedding, view.batches)
         hashes, zero, total, squares = [], [], np.zeros(self.dimensions), 0.0
         with context.reporter.stage(f"Scaling {source.origin}", len(self)) as advance:
@@ -272,9 +258,7 @@ def fit_sketcher(points: ScratchPoints, context: SearchContext) -> Sketcher:
     for block in points.rows.gather(drawn, SMALL_BLOCK):
         sample.append(block if len(columns) == points.dimensions else block[:, columns])
     origin, count = np.zeros(len(columns)), WIDTHS[-1] - 1
-    axes = principal_axes(
-        lambda: sample.blocks(SMALL_BLOCK), origin, count, context.pool, iterations=ITERATIONS
-    )
+    axes = principal_axes(lambda: sample.blocks(SMALL_BLOCK), origin, count, Pool(), ITERATIONS)
     return Sketcher(axes, columns)
 
 
@@ -285,10 +269,8 @@ def sketch_if_it_pays(
     samples, dimensions = len(points), points.dimensions
     if points.sparse or dimensions < 3 * WIDTHS[0] or samples**2 * dimensions < LEAST_OPERATIONS:
         return
-    widest, queries = (
-        fit_sketcher(points, context),
-        points.query(TRIAL_QUERIES, context, threads, dot),
-    )
+    widest = fit_sketcher(points, context)
+    queries = points.query(TRIAL_QUERIES, context, threads, dot)
     speedups = {
         width: speedup(points, widest.narrowed(width), queries, samples / EARLY_PASSES, dot)
         for width in WIDTHS
@@ -307,7 +289,7 @@ def speedup(
         np.vstack([sketcher.sketch(block) for block in points.rows.gather(rows, SMALL_BLOCK)])
         for rows in (queries.rows, points.draw(JUDGED_ROWS, seed=2))
     )
-    passing = passing_share(own, queries.floors, theirs, dot) * len(points) / pairs
+    passing = pairwise.passing_share(own, queries.floors, theirs, dot) * len(points) / pairs
     return 1 / (sketcher.width / points.dimensions + LONE_PAIR_COST * passing)
 
 
@@ -320,6 +302,4 @@ def _heaviest_columns(points: ScratchRows, drawn: Indices) -> Indices:
             np.add.at(weights, block.indices, block.data**2)
         else:
             weights += np.einsum("ij,ij->j", block, block, dtype=np.float64)
-    weights[0] += not weights.any()
-    used = np.flatnonzero(weights).astype(np.int32)
-    return np.sort(used[np.argsort(-weights[used], kind="stable")[:COLUMNS]])
+    return heaviest(weights, COLUMNS)

@@ -8,34 +8,17 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.sparse import csr_array
 
 from mkcf.catalog import Links, Measure, Ranking
 from mkcf.core.neighbors.forest import best_links
 from mkcf.core.neighbors.lists import NONE, Found, Neighbors, lists_memory
-from mkcf.core.neighbors.precomputed import (
-    KernelScaling,
-    Worst,
-    mark_constant_rows,
-    rescale,
-    score_dtype,
-)
+from mkcf.core.neighbors.precomputed import KernelScaling, Worst, mark_constant_rows
 from mkcf.errors import InputError
-from mkcf.io.sources.protocol import DenseSource, Half, Input, SparseSource
+from mkcf.io.sources.protocol import DenseSource, Half, Input
 from mkcf.io.sources.row_blocks import SPARSE_ENTRIES
+from mkcf.jobs.search import scans
 from mkcf.jobs.search.base import Finds, Finished, Outcome, Search, SearchContext, Tick
-from mkcf.jobs.search.scans import (
-    Box,
-    Scan,
-    Shape,
-    SparseScan,
-    SquareScan,
-    TriangleScan,
-    chunk_shape,
-    cut,
-    tile_shape,
-    whole,
-)
+from mkcf.jobs.search.scans import Box, DenseScan, Scan, SparseScan
 from mkcf.options import BuildOptions, KernelScale
 from mkcf.presets import PRESETS
 from mkcf.spans import spans
@@ -47,28 +30,22 @@ LEAST_TIES = 8  # A shorter list of ties cannot show that its row is constant.
 FINISHING_BYTES = 64  # for each sample, beside the lists: the forest, and its links being sorted
 HUB_RANKS = 10  # Hubs are counted among each sample's nearest so many.
 HUB_SHARE = 0.05  # There are hubs if this share of the samples fills half of those places.
-STRIP_ENTRIES = 2**15  # worked on at once, in float64
-STRIP_BYTES = 32  # for each of those entries, with NumPy's temporary arrays
 TILE_ENTRIES = 2**18  # fixed, so that no sum depends on the budget
 DIAGONAL_SIDE = 64  # the least side of a tile that is read for its diagonal
 
 
-def least_memory(matrices: Input, width: int, options: BuildOptions) -> int:
-    """The least room for the search. Its lists then stay in memory while they are written."""
-    width, scale = _list_width(matrices, width, options), _scale_for(matrices, options)
-    samples, dtype = matrices.source.shape[-1], score_dtype(matrices.source.dtype)
-    finishing = lists_memory(samples, width, dtype) + FINISHING_BYTES * samples
-    if scale == "none":
-        return max(_scan(matrices, width, []).least_memory(), finishing)
-    scanning = _scan(matrices, width, [KernelScaling(np.empty(0), np.empty(0))]).least_memory()
-    scaled = max(scanning, finishing) + _scales_memory(matrices)
-    return max(_measuring_memory(matrices), scaled)
-
-
-def held_memory(matrices: Input, width: int, options: BuildOptions) -> int:
-    """What stays in memory while a ranking is written."""
-    samples, dtype = matrices.source.shape[-1], score_dtype(matrices.source.dtype)
-    return lists_memory(samples, _list_width(matrices, width, options), dtype)
+def least_memory(matrices: Input, width: int, options: BuildOptions, writing: int) -> int:
+    """The least room for the search, and for `writing` bytes beside its lists afterwards."""
+    source, width = matrices.source, _list_width(matrices, width, options)
+    is_scaled = _scale_for(matrices, options) != "none"
+    scan, samples = _scan(matrices, width, is_scaled), source.shape[-1]
+    lists = lists_memory(samples, width, scan.dtype)
+    searching = max(scan.least_memory(), lists + FINISHING_BYTES * samples)
+    if is_scaled:
+        scales = _scales_memory(matrices)
+        measuring = source.read_cost(SPARSE_ENTRIES) if source.is_sparse else _thread_memory(source)
+        searching = max(searching + scales, measuring + 4 * scales)
+    return max(searching, lists + writing)
 
 
 def _list_width(matrices: Input, width: int, options: BuildOptions) -> int:
@@ -81,35 +58,6 @@ def _list_width(matrices: Input, width: int, options: BuildOptions) -> int:
     return max(width, min(2 * degree, WIDEST_LIST, WIDE_LIST_ENTRIES // samples, samples - 1))
 
 
-def entries_read(matrices: Input) -> int:
-    source = matrices.source
-    return source.stored // 2 if matrices.half and not source.is_sparse else source.stored
-
-
-def slow_build_advice(inputs: list[Input]) -> list[str]:
-    """Notes for a build that will take long."""
-    if any(one.role != "features" and not (one.half or one.source.is_sparse) for one in inputs):
-        return ["If the matrices are symmetric, --layout upper reads only half of each"]
-    return []
-
-
-def idle_options(searched: list[Input], options: BuildOptions) -> list[str]:
-    """A warning for each option that does nothing to the inputs that are searched."""
-    roles, warnings = {one.role for one in searched}, []
-    if "features" not in roles:
-        idle = "has no effect: it is for features, and only kernels or distances are searched."
-        if options.scale:
-            advice = " To rescale a kernel, use --kernel-scale." if "kernel" in roles else ""
-            warnings.append(f"--scale {idle}{advice}")
-        if options.metric:
-            warnings.append(f"--metric {idle}")
-        if options.search == "approx":
-            warnings.append(f"--search approx {idle}")
-    if "kernel" not in roles and options.kernel_scale not in (None, "none"):
-        warnings.append("--kernel-scale has no effect: no input is a kernel.")
-    return warnings
-
-
 def _scale_for(matrices: Input, options: BuildOptions) -> KernelScale:
     scale = (options.kernel_scale or "none") if matrices.role == "kernel" else "none"
     if scale == "centered" and matrices.source.is_sparse:
@@ -120,27 +68,23 @@ def _scale_for(matrices: Input, options: BuildOptions) -> KernelScale:
     return scale
 
 
-def _scan(matrices: Input, width: int, scales: list[KernelScaling]) -> Scan:
-    source = matrices.source
-    if source.is_sparse:
-        return SparseScan(matrices, _ScaledEdges(source, scales[0]) if scales else source, width)
-    if scales:
-        source = _ScaledKernels(source, scales)
-    return (TriangleScan if matrices.half else SquareScan)(matrices, source, width)
+def _scan(matrices: Input, width: int, is_scaled: bool) -> Scan:
+    if matrices.source.is_sparse:
+        return SparseScan(matrices, matrices.source, width, is_scaled)
+    return DenseScan(matrices, matrices.source, width, is_scaled)
 
 
 class PrecomputedSearch(Search):
     def __init__(self, matrices: Input, context: SearchContext, options: BuildOptions) -> None:
         self._matrices, self._context = matrices, context
         self._kind = _scale_for(matrices, options)
-        self._scales: list[KernelScaling] = []
+        self._width = _list_width(matrices, context.width, options)
+        self._scan = _scan(matrices, self._width, self._kind != "none")
         room = context.room
         if self._kind != "none":
-            self.index = context.agree(partial(_measure, matrices, self._kind, context))
-            self._scales = list(map(KernelScaling, self.index["offsets"], self.index["factors"]))
+            self.index = index = context.agree(partial(_measure, matrices, self._kind, context))
+            self._scan.scales = list(map(KernelScaling, index["offsets"], index["factors"]))
             room -= _scales_memory(matrices)
-        self._width = _list_width(matrices, context.width, options)
-        self._scan = _scan(matrices, self._width, self._scales)
         self._drops_unrelated = not PRESETS[options.preset].published_kernels
         self.layers, self.work = len(matrices.names), self._scan.work
         self.threads = self._scan.fit_into(room, context.pool.threads)
@@ -170,14 +114,10 @@ class PrecomputedSearch(Search):
         lists = _trimmed(lists, self._context.width)
         if measure == "similarity" and self._kind == "none":
             self._warn_of_hubs(ranking, lists)
-        return Outcome(ranking, lists.take, links, related, self._fitted(layer), held)
-
-    def _fitted(self, layer: int) -> Arrays:
-        if not self._scales:
-            return {}
         order = self._matrices.order
         rows = slice(None) if order is None else np.argsort(order)
-        return {name: values[rows] for name, values in self._scales[layer]._asdict().items()}
+        fitted = {name: values[layer][rows] for name, values in self.index.items()}
+        return Outcome(ranking, lists.take, links, related, fitted, held)
 
     def _drop_unrelated(
         self, ranking: Ranking, lists: Neighbors, links: Links, worst: Worst
@@ -261,30 +201,22 @@ def _scales_memory(kernels: Input) -> int:
     return 16 * kernels.source.layers * kernels.source.shape[-1]
 
 
-def _measuring_memory(kernels: Input) -> int:
-    source = kernels.source
-    sums = 4 * _scales_memory(kernels)
-    if source.is_sparse:
-        return sums + source.read_cost(SPARSE_ENTRIES)
-    return sums + _thread_memory(source)
-
-
 def _measure(kernels: Input, kind: KernelScale, context: SearchContext) -> Arrays:
     """The `offsets` and `factors` of each layer. Only centring reads more than the diagonal."""
-    source, means = kernels.source, None
+    source = kernels.source
+    diagonals = np.zeros((source.layers, source.shape[-1]))
+    means: Any = [None] * source.layers
     with context.reporter.stage(f"Measuring {source.origin}"):
         if source.is_sparse:
-            diagonals = _sparse_diagonal(source)[None]
+            for rows, columns, values in source.pairs(SPARSE_ENTRIES):
+                np.fmax.at(diagonals[0], rows[rows == columns], values[rows == columns])
         elif kind == "centered":
-            diagonals, means = _diagonals_and_means(source, kernels.half, context)
+            means = _row_means(source, kernels.half, diagonals, context)
         else:
-            diagonals = np.zeros(source.shape[:2])
             for box in _diagonal_tiles(source):
                 _copy_diagonal(source.read(*box), box, diagonals)
     diagonals[~np.isfinite(diagonals)] = 0
-    scales = [
-        KernelScaling.fit(d, None if means is None else means[i]) for i, d in enumerate(diagonals)
-    ]
+    scales = list(map(KernelScaling.fit, diagonals, means))
     for name, scale in zip(kernels.names, scales, strict=True):
         lacking = np.count_nonzero(scale.factors == 0)
         if 2 * lacking > len(scale.factors):
@@ -296,56 +228,8 @@ def _measure(kernels: Input, kind: KernelScale, context: SearchContext) -> Array
     return dict(zip(KernelScaling._fields, map(np.stack, zip(*scales, strict=True)), strict=True))
 
 
-class _ScaledEdges(SparseSource):
-    def __init__(self, source: SparseSource, scale: KernelScaling) -> None:
-        self._source, self._scale = source, scale
-        self.origin, self.shape, self.stored = source.origin, source.shape, source.stored
-        self.dtype = score_dtype(source.dtype)
-
-    def row_blocks(self, entries: int) -> Iterator[csr_array]:
-        top = 0
-        for block in self._source.row_blocks(entries):
-            rows = np.arange(top, top + block.shape[0]).repeat(np.diff(block.indptr))
-            values = rescale(block.data, self._scale.take(rows), self._scale.take(block.indices))
-            yield csr_array((values, block.indices, block.indptr), block.shape)
-            top += block.shape[0]
-
-    def read_cost(self, entries: int) -> int:
-        return self._source.read_cost(entries) + STRIP_BYTES * entries
-
-
-class _ScaledKernels(DenseSource):
-    def __init__(self, source: DenseSource, scales: list[KernelScaling]) -> None:
-        self._source, self._scales = source, scales
-        self.origin, self.shape, self.chunks = source.origin, source.shape, source.chunks
-        self.dtype = score_dtype(source.dtype)
-
-    def read(self, layers: slice, rows: slice, columns: slice) -> NDArray[Any]:
-        tile = np.require(self._source.read(layers, rows, columns), self.dtype, "W")
-        samples = np.arange(rows.start, rows.stop)[:, None]
-        for scale, matrix in zip(self._scales[layers], tile, strict=True):
-            for strip in _strips(matrix):
-                of_rows = scale.take(samples[strip])
-                matrix[strip] = rescale(matrix[strip], of_rows, scale.take(columns))
-        return tile
-
-    def read_cost(self, entries: int) -> int:
-        copy = entries * self.dtype.itemsize
-        return self._source.read_cost(entries) + copy + _strip_memory(self._source)
-
-    def release(self) -> None:
-        self._source.release()
-
-
-def _sparse_diagonal(source: SparseSource) -> Floats:
-    diagonal = np.zeros(source.shape[0])
-    for rows, columns, values in source.pairs(SPARSE_ENTRIES):
-        np.fmax.at(diagonal, rows[rows == columns], values[rows == columns])
-    return diagonal
-
-
 def _diagonal_tiles(source: DenseSource) -> Iterator[Box]:
-    depth, height, width = chunk_shape(source)
+    depth, height, width = scans.chunk_shape(source)
     side = min(height, width) * max(1, DIAGONAL_SIDE // min(height, width))
     for layers in spans(source.layers, depth):
         yield from (Box(layers, span, span) for span in spans(source.shape[1], side))
@@ -357,11 +241,11 @@ def _copy_diagonal(tile: NDArray[Any], box: Box, diagonals: Floats) -> None:
     diagonals[box.layers, first : first + own.shape[1]] = own
 
 
-def _diagonals_and_means(
-    source: DenseSource, half: Half | None, context: SearchContext
-) -> tuple[Floats, Floats]:
-    """A row's mean is taken over its finite entries."""
-    diagonals, totals = np.zeros(source.shape[:2]), np.zeros((2, *source.shape[:2]))
+def _row_means(
+    source: DenseSource, half: Half | None, diagonals: Floats, context: SearchContext
+) -> Floats:
+    """The mean of each row's finite entries. The same pass fills in `diagonals`."""
+    totals = np.zeros((2, *source.shape[:2]))
 
     def add_up(box: Box) -> tuple[Box, Floats, Floats]:
         tile = source.read(*box)
@@ -370,12 +254,12 @@ def _diagonals_and_means(
 
     spare = context.room - 4 * totals.nbytes
     threads = max(1, min(context.pool.threads, spare // _thread_memory(source)))
-    tiles = cut(whole(source), _tile(source), half)
+    tiles = scans.cut(scans.whole(source), _tile(source), half)
     for box, of_rows, of_columns in context.pool.map(add_up, tiles, threads):
         totals[:, box.layers, box.rows] += of_rows
         totals[:, box.layers, box.columns] += of_columns
     sums, counts = totals
-    return diagonals, sums / np.maximum(counts, 1)
+    return sums / np.maximum(counts, 1)
 
 
 def _sums_and_counts(tile: NDArray[Any], box: Box, half: Half | None) -> tuple[Floats, Floats]:
@@ -384,7 +268,7 @@ def _sums_and_counts(tile: NDArray[Any], box: Box, half: Half | None) -> tuple[F
     of_rows, of_columns = np.zeros((2, layers, height)), np.zeros((2, layers, width))
     rows, columns = np.ogrid[box.rows, box.columns]
     for layer, matrix in enumerate(tile):
-        for strip in _strips(matrix):
+        for strip in scans.strips(matrix):
             values, counted = matrix[strip].astype(np.float64), np.isfinite(matrix[strip])
             if half:
                 counted &= rows[strip] <= columns if half == "upper" else rows[strip] >= columns
@@ -395,20 +279,12 @@ def _sums_and_counts(tile: NDArray[Any], box: Box, half: Half | None) -> tuple[F
     return of_rows, of_columns
 
 
-def _strips(matrix: NDArray[Any]) -> list[slice]:
-    return spans(len(matrix), max(1, STRIP_ENTRIES // matrix.shape[1]))
-
-
-def _tile(source: DenseSource) -> Shape:
-    return tile_shape(source, source.shape, lambda shape: math.prod(shape) <= TILE_ENTRIES)
-
-
-def _strip_memory(source: DenseSource) -> int:
-    return STRIP_BYTES * max(STRIP_ENTRIES, source.shape[2])
+def _tile(source: DenseSource) -> scans.Shape:
+    return scans.tile_shape(source, source.shape, lambda shape: math.prod(shape) <= TILE_ENTRIES)
 
 
 def _thread_memory(source: DenseSource) -> int:
     depth, height, width = tile = _tile(source)
     sums = 16 * depth * (height + width)
     entries = max(math.prod(tile), depth * DIAGONAL_SIDE**2)
-    return source.read_cost(entries) + _strip_memory(source) + sums
+    return source.read_cost(entries) + scans.strip_memory(source) + sums

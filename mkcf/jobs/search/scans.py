@@ -1,4 +1,4 @@
-"""The three ways to scan a matrix of pairs: as a square, as a triangle, or entry by entry.
+"""The ways to scan a matrix of pairs: entry by entry, or a square or a triangle tile by tile.
 
 A dense matrix is cut into parts, and those into tiles. Both are made of whole chunks.
 """
@@ -20,7 +20,7 @@ from mkcf.core.neighbors.precomputed import (
     STRIP_ENTRIES,
     STRIPE,
     ColumnLists,
-    Place,
+    KernelScaling,
     Scoring,
     Worst,
     link_tile,
@@ -32,7 +32,6 @@ from mkcf.io.sources.protocol import DenseSource, Half, Input, SparseSource, tra
 from mkcf.jobs.search.base import Finds, Tick, Toolbox
 from mkcf.memory import MIB
 from mkcf.spans import length, round_up, spans
-from mkcf.types import Mask
 
 PART_ENTRIES = 2**28  # a gigabyte of float32: well under a minute, even from a slow disk
 LEAST_PART_ENTRIES = 2**22
@@ -42,9 +41,11 @@ LEAST_PART_WIDTH = 4096  # A row's first columns nearly all enter its list, whic
 Shape = tuple[int, ...]  # layers, rows, columns
 TILE_BYTES = 8 * MIB
 WHOLE_CHUNK_SIDE = 512  # Chunks so large are scanned as they are decoded, which saves a copy.
-BATCH_ENTRIES = 2**16  # of a sparse matrix
-BATCH_BYTES = 64  # for each of those, while they are filtered, scaled and renumbered
+PAIRS = 2**16  # of a sparse matrix, read at once
+PAIR_BYTES = 64  # for each of those, while they are filtered, scaled and renumbered
 FOUND_COPIES = 3  # of some lists, while what they hold is handed over
+SCALED_ENTRIES = 2**15  # worked on at once for --kernel-scale, in float64
+SCALED_BYTES = 32  # for each of those entries, with NumPy's temporary arrays
 
 
 class Box(NamedTuple):
@@ -97,11 +98,12 @@ def tile_shape(source: DenseSource, part: Shape, fits: Callable[[Shape], bool]) 
     return tile
 
 
-def scoring_of(matrices: Input) -> Scoring:
-    source, order = matrices.source, matrices.order
-    sign = score_dtype(source.dtype).type(-1 if matrices.role == "distance" else 1)
-    samples = np.arange(source.shape[-1], dtype=np.int32) if order is None else order
-    return Scoring(sign, matrices.skips_missing, samples)
+def strips(matrix: NDArray[Any]) -> list[slice]:
+    return spans(len(matrix), max(1, SCALED_ENTRIES // matrix.shape[1]))
+
+
+def strip_memory(source: DenseSource) -> int:
+    return SCALED_BYTES * max(SCALED_ENTRIES, source.shape[2])
 
 
 def invalid_entry(origin: str, value: Any, row: int, column: int) -> InputError:
@@ -128,9 +130,14 @@ class Scan(ABC):
 
     work: list[float]  # of each part
 
-    def __init__(self, matrices: Input, width: int) -> None:
-        self._matrices, self._width = matrices, width
-        self._scoring, self.dtype = scoring_of(matrices), score_dtype(matrices.source.dtype)
+    def __init__(self, matrices: Input, width: int, is_scaled: bool) -> None:
+        self._matrices, self._width, self._is_scaled = matrices, width, is_scaled
+        self.scales: list[KernelScaling] = []  # of the layers; the caller measures them
+        self.dtype = score_dtype(matrices.source.dtype)
+        sign = self.dtype.type(-1 if matrices.role == "distance" else 1)
+        order = matrices.order
+        samples = np.arange(matrices.source.shape[-1], dtype=np.int32) if order is None else order
+        self._scoring = Scoring(sign, matrices.skips_missing, samples)
 
     @abstractmethod
     def least_memory(self) -> int: ...
@@ -152,16 +159,16 @@ class Scan(ABC):
 class SparseScan(Scan):
     """One part. An entry that is not stored is no neighbour."""
 
-    def __init__(self, matrix: Input, source: SparseSource, width: int) -> None:
-        super().__init__(matrix, width)
+    def __init__(self, matrix: Input, source: SparseSource, width: int, is_scaled: bool) -> None:
+        super().__init__(matrix, width, is_scaled)
         self._source = source
         self.work = [float(max(1, source.stored))]
 
     def least_memory(self) -> int:
         samples = self._source.shape[0]
-        batch = BATCH_BYTES * max(BATCH_ENTRIES, samples)
+        working = PAIR_BYTES * max(PAIRS, samples) + self._is_scaled * SCALED_BYTES * PAIRS
         handover = FOUND_COPIES * self._lists_memory(STRIPE)
-        reading = self._source.read_cost(BATCH_ENTRIES) + batch
+        reading = self._source.read_cost(PAIRS) + working
         held = self._lists_memory(samples) + forest_memory(samples, self.dtype)
         return held + max(reading, handover)
 
@@ -169,8 +176,10 @@ class SparseScan(Scan):
         samples, half = self._scoring.samples, self._matrices.half
         lists = Neighbors.empty(len(samples), self._width, self.dtype)
         forest, worst = Forest.empty(len(samples), self.dtype), _WorstEdges(self.dtype)
-        for rows, columns, values in self._source.pairs(BATCH_ENTRIES):
+        for rows, columns, values in self._source.pairs(PAIRS):
             tick(len(values))
+            if self.scales:
+                values = self.scales[0].apply(values, rows, columns)
             found = Found(rows, columns, values)
             if half in ("upper", "lower"):
                 inside = rows <= columns if half == "upper" else rows >= columns
@@ -186,7 +195,7 @@ class SparseScan(Scan):
         yield 0, worst.as_pairs(len(samples), half)
         for span in spans(len(samples), STRIPE):
             yield 0, lists.take(span).found(np.arange(span.start, span.stop, dtype=np.int32))
-        for span in spans(len(samples), BATCH_ENTRIES):
+        for span in spans(len(samples), PAIRS):
             yield 0, forest.links(span)
 
 
@@ -215,183 +224,147 @@ class _WorstEdges:
         return Worst(score, entries / 2 if is_twice else entries)
 
 
-class SquareScan(Scan):
+class DenseScan(Scan):
     """Boxes of whole chunks, each read a tile at a time. No byte is read twice.
 
     A part goes on with the forests of an earlier one, which rule out most pairs. Whatever belongs
     in the forest of the whole matrix is never ruled out, so the part that meets it hands it over.
+
+    Of a triangle, the parts are bands, and each entry serves both its samples. A part leaves out
+    what another part's entries have already beaten. So its file depends on the order of the work,
+    but the merged lists do not: whatever beat an entry is in some part's file.
     """
 
-    def __init__(self, matrices: Input, source: DenseSource, width: int) -> None:
-        super().__init__(matrices, width)
-        self._source, self._tile = source, chunk_shape(source)
-        self._part, self._boxes = self._cut_parts()
+    def __init__(self, matrices: Input, source: DenseSource, width: int, is_scaled: bool) -> None:
+        super().__init__(matrices, width, is_scaled)
+        # A triangle's bands of columns are read as bands of rows of the transpose.
+        self._is_turned = bool(matrices.half) and source.chunks[1] > source.chunks[2]
+        self._source = source = transposed(source) if self._is_turned else source
+        self._tile, self._part = chunk_shape(source), part_shape(source)
+        self._half: Half | None = None
+        if matrices.half:
+            self._half = "upper" if (matrices.half == "upper") != self._is_turned else "lower"
+            self._part = *self._part[:2], source.shape[2]
+        self._side = {"upper": 1, "lower": -1, None: 0}[self._half]
+        self._boxes = list(cut(whole(source), self._part, self._half))
+        if self._half:  # The longest rows first, so that a band's rows were earlier bands' columns.
+            self._boxes.sort(key=lambda box: (box.layers.start, -length(box.columns)))
         self.work = [float(box.entries) for box in self._boxes]
         self._sieves: Toolbox[list[Sieve]] = Toolbox()
-
-    def _cut_parts(self) -> tuple[Shape, list[Box]]:
-        shape = part_shape(self._source)
-        return shape, list(cut(whole(self._source), shape))
+        self._columns: dict[int, list[ColumnLists]] = {}  # of the layers being read, by the first
+        self._lock = threading.Lock()
 
     def least_memory(self) -> int:
-        return self._shared_memory() + self._thread_memory(chunk_shape(self._source))
+        return sum(self._memory(chunk_shape(self._source)))
 
     def fit_into(self, room: int, threads: int) -> int:
-        room -= self._shared_memory()
-        threads = max(1, min(threads, room // self._thread_memory(self._tile)))
+        shared, own = self._memory(self._tile)
+        threads = max(1, min(threads, (room - shared) // own))
+        itemsize = (self.dtype if self._is_scaled else self._source.dtype).itemsize
 
         def fits(tile: Shape) -> bool:
-            is_small = math.prod(tile) * self._source.dtype.itemsize <= TILE_BYTES
-            return is_small and self._thread_memory(tile) <= room // threads
+            is_small = math.prod(tile) * itemsize <= TILE_BYTES
+            return is_small and self._memory(tile)[1] <= (room - shared) // threads
 
         if min(self._tile[1:]) < WHOLE_CHUNK_SIDE:
             self._tile = tile_shape(self._source, self._part, fits)
         return threads
 
-    def _shared_memory(self) -> int:
-        return self._scoring.samples.nbytes
-
-    def _thread_memory(self, tile: Shape) -> int:
-        layers, height, _ = self._part
-        lists = self._lists_memory(height)
-        reading = self._source.read_cost(math.prod(tile)) + 8 * max(STRIP_ENTRIES, tile[2])
-        sieve = sieve_memory(self._source.shape[2], self.dtype)
-        return layers * (lists + sieve) + max(reading, FOUND_COPIES * lists)
+    def _memory(self, tile: Shape) -> tuple[int, int]:
+        """The bytes that the threads share, and those that each needs."""
+        source, (layers, height, _) = self._source, self._part
+        samples, lists = source.shape[2], self._lists_memory(height)
+        reading = source.read_cost(math.prod(tile)) + 8 * max(STRIP_ENTRIES, tile[2])
+        if self._is_scaled:
+            reading += math.prod(tile) * self.dtype.itemsize + strip_memory(source)
+        own = layers * (lists + sieve_memory(samples, self.dtype))
+        own += max(reading, FOUND_COPIES * lists)
+        if not self._half:
+            return 4 * samples, own
+        own = max(own, FOUND_COPIES * self._lists_memory(min(STRIPE, samples)))
+        columns = layers * (self._lists_memory(samples) + samples * self.dtype.itemsize)
+        if layers == source.layers:
+            return 5 * samples + columns, own
+        return 5 * samples, own + columns  # Each thread may be at work on other layers.
 
     def run(self, part: int, tick: Tick) -> Finds:
         box, samples = self._boxes[part], self._scoring.samples
         layers = range(box.layers.start, box.layers.stop)
+        columns = self._columns_of(layers)
 
         def make_sieves() -> list[Sieve]:
             return [Sieve.empty(samples, len(samples), self.dtype) for _ in layers]
 
+        rows = [Neighbors.empty(length(box.rows), self._width, self.dtype) for _ in layers]
+        for depth in range(len(columns)):
+            rows[depth].scores[:] = columns[depth].held.thresholds[box.rows, None]
         worst = [Worst.empty(self.dtype) for _ in layers]
         with self._sieves.lend(make_sieves, layers.start) as sieves:
-            yield from self._scan(box, list(zip(sieves, worst, strict=True)), tick)
-            is_in_band = self._band(box.rows)
-            for layer, sieve, tally in zip(layers, sieves, worst, strict=True):
-                yield layer, tally
-                for span in spans(len(samples), BATCH_ENTRIES):
-                    links = sieve.forest.links(span)
+            for tile in self._tiles(box, tick):
+                own = slice(tile.rows.start - box.rows.start, tile.rows.stop - box.rows.start)
+                corner = tile.rows.start, tile.columns.start
+                for depth, matrix in enumerate(self._read(tile)):
+                    shared = columns[depth] if columns else None
+                    place = scan_tile(matrix, self._scoring, rows[depth].take(own), *corner, shared)
+                    if place:
+                        raise self._invalid(layers[depth], matrix[place], np.add(corner, place))
+                    link_tile(
+                        matrix, self._scoring, sieves[depth], worst[depth], corner, self._side
+                    )
+                del matrix
+            is_in_band = np.zeros(len(samples) + 1, bool)  # The last place is for NONE.
+            is_in_band[samples[box.rows]] = True
+            for depth, layer in enumerate(layers):
+                yield layer, rows.pop(0).found(samples[box.rows])
+                if columns:
+                    yield from ((layer, found) for found in columns[depth].found(is_in_band))
+                yield layer, worst[depth]
+                for span in spans(len(samples), PAIRS):
+                    links = sieves[depth].forest.links(span)
                     yield layer, links.take(is_in_band[links.first] | is_in_band[links.second])
-
-    def _band(self, rows: slice) -> Mask:
-        """Which samples have these rows. One more place, for NONE, is false."""
-        is_in_band = np.zeros(len(self._scoring.samples) + 1, bool)
-        is_in_band[self._scoring.samples[rows]] = True
-        return is_in_band
-
-    def _scan(self, box: Box, linking: list[tuple[Sieve, Worst]], tick: Tick) -> Finds:
-        layers = range(box.layers.start, box.layers.stop)
-        lists = [Neighbors.empty(length(box.rows), self._width, self.dtype) for _ in layers]
-        for tile in cut(box, self._tile):
-            own = slice(tile.rows.start - box.rows.start, tile.rows.stop - box.rows.start)
-            corner = tile.rows.start, tile.columns.start
-            for depth, matrix in enumerate(self._source.read(*tile)):
-                place = scan_tile(matrix, self._scoring, lists[depth].take(own), *corner)
-                if place:
-                    raise self._invalid(layers[depth], matrix, place, corner)
-                link_tile(matrix, self._scoring, *linking[depth], corner, 0)
-            del matrix
-            tick(tile.entries)
-        for layer in layers:
-            yield layer, lists.pop(0).found(self._scoring.samples[box.rows])
-
-    def _invalid(self, layer: int, tile: NDArray[Any], place: Place, corner: Place) -> InputError:
-        names = self._matrices.names
-        origin = self._source.origin + f" ({names[layer]})" * (len(names) > 1)
-        value = tile[place].astype(self.dtype)
-        return invalid_entry(origin, value, corner[0] + place[0], corner[1] + place[1])
 
     def close(self) -> None:
         self._source.release()
         self._sieves.clear()
-
-
-class TriangleScan(SquareScan):
-    """Bands of one triangle. Each entry is read once, and serves both its samples.
-
-    A part leaves out what another part's entries have already beaten. So its file depends on the
-    order of the work, but the merged lists do not: whatever beat an entry is in some part's file.
-    """
-
-    def __init__(self, matrices: Input, source: DenseSource, width: int) -> None:
-        # Bands of columns are read as bands of rows of the transpose.
-        self._is_turned = source.chunks[1] > source.chunks[2]
-        self._half: Half = "upper" if (matrices.half == "upper") != self._is_turned else "lower"
-        super().__init__(matrices, transposed(source) if self._is_turned else source, width)
-        self._columns: dict[int, list[ColumnLists]] = {}  # of the layers being read, by the first
-        self._lock = threading.Lock()
-
-    def _cut_parts(self) -> tuple[Shape, list[Box]]:
-        """The longest rows come first, so that a band's rows were the earlier bands' columns."""
-        shape = *part_shape(self._source)[:2], self._source.shape[2]
-        bands = cut(whole(self._source), shape, self._half)
-        return shape, sorted(bands, key=lambda box: (box.layers.start, -length(box.columns)))
-
-    def _columns_memory(self) -> int:
-        samples = self._source.shape[2]
-        return self._part[0] * (self._lists_memory(samples) + samples * self.dtype.itemsize)
-
-    def _shared_memory(self) -> int:
-        membership = self._source.shape[2]
-        is_one_group = self._part[0] == self._source.layers
-        return super()._shared_memory() + membership + self._columns_memory() * is_one_group
-
-    def _thread_memory(self, tile: Shape) -> int:
-        """Where layers are read apart, each thread may be at work on another."""
-        is_one_group = self._part[0] == self._source.layers
-        handover = FOUND_COPIES * self._lists_memory(min(STRIPE, self._source.shape[2]))
-        own = self._columns_memory() * (not is_one_group)
-        return own + max(super()._thread_memory(tile), handover)
+        self._columns.clear()
 
     def _columns_of(self, layers: range) -> list[ColumnLists]:
+        """Only a triangle has any."""
         with self._lock:
-            if layers.start not in self._columns:
+            if self._half and layers.start not in self._columns:
                 self._columns.clear()
                 self._columns[layers.start] = [
-                    ColumnLists(self._scoring, self._width, self._half == "upper") for _ in layers
+                    ColumnLists(self._scoring, self._width, self._side) for _ in layers
                 ]
-            return self._columns[layers.start]
+            return self._columns.get(layers.start, [])
 
-    def _scan(self, box: Box, linking: list[tuple[Sieve, Worst]], tick: Tick) -> Finds:
-        samples, side = self._scoring.samples, 1 if self._half == "upper" else -1
-        layers, top = range(box.layers.start, box.layers.stop), box.rows.start
-        columns = self._columns_of(layers)
-        rows = [Neighbors.above(one.thresholds[box.rows].copy(), self._width) for one in columns]
+    def _tiles(self, box: Box, tick: Tick) -> Iterator[Box]:
+        """Those of a band of a triangle are counted from column 0, as the chunks are."""
         unread = box.entries
-        for tile in cut(box._replace(columns=slice(0, len(samples))), self._tile, self._half):
-            own = slice(tile.rows.start - top, tile.rows.stop - top)
-            corner = tile.rows.start, tile.columns.start
-            for depth, matrix in enumerate(self._source.read(*tile)):
-                place = columns[depth].scan(matrix, rows[depth].take(own), *corner)
-                if place:
-                    raise self._invalid(layers[depth], matrix, place, corner)
-                link_tile(matrix, self._scoring, *linking[depth], corner, side)
-            del matrix
+        if self._half:
+            box = box._replace(columns=slice(0, self._source.shape[2]))
+        for tile in cut(box, self._tile, self._half):
+            yield tile
             tick(tile.entries)
             unread -= tile.entries
         tick(unread)
-        for layer, shared in zip(layers, columns, strict=True):
-            yield layer, rows.pop(0).found(samples[box.rows])
-            yield from ((layer, found) for found in self._found_in(shared, box.rows))
 
-    def _found_in(self, columns: ColumnLists, band: slice) -> Iterator[Found]:
-        """The entries of the columns' lists that came from a band."""
-        samples, is_in_band = self._scoring.samples, self._band(band)
-        for span, lock in columns.stripes:
-            with lock:
-                indices, scores, _ = columns.lists.take(span)
-                chosen = is_in_band[indices]
-                owners = np.repeat(samples[span], chosen.sum(axis=1))
-                found = Found(owners, indices[chosen], scores[chosen])
-            yield found
+    def _read(self, tile: Box) -> NDArray[Any]:
+        matrices = self._source.read(*tile)
+        if not self.scales:
+            return matrices
+        matrices = np.require(matrices, self.dtype, "W")
+        # The scaling is symmetric, so it can follow the order of the values in the file.
+        rows, columns = (tile.columns, tile.rows) if self._is_turned else (tile.rows, tile.columns)
+        numbers = np.arange(rows.start, rows.stop)[:, None]
+        for scale, matrix in zip(self.scales[tile.layers], matrices, strict=True):
+            values = matrix.T if self._is_turned else matrix
+            for strip in strips(values):
+                values[strip] = scale.apply(values[strip], numbers[strip], columns)
+        return matrices
 
-    def _invalid(self, layer: int, tile: NDArray[Any], place: Place, corner: Place) -> InputError:
-        if self._is_turned:
-            return super()._invalid(layer, tile.T, place[::-1], corner[::-1])
-        return super()._invalid(layer, tile, place, corner)
-
-    def close(self) -> None:
-        super().close()
-        self._columns.clear()
+    def _invalid(self, layer: int, value: Any, place: NDArray[np.intp]) -> InputError:
+        names = self._matrices.names
+        origin = self._source.origin + f" ({names[layer]})" * (len(names) > 1)
+        row, column = place[::-1] if self._is_turned else place
+        return invalid_entry(origin, value.astype(self.dtype), row, column)

@@ -19,7 +19,7 @@ def counts():
 def axes_of(rows, form, threads):
     blocks = [form(rows[span]) for span in spans(len(rows), 128)]
     with Pool(threads) as pool:
-        return principal_axes(lambda: blocks, rows.mean(axis=0, dtype=float), 6, pool, threads)
+        return principal_axes(lambda: blocks, rows.mean(axis=0, dtype=float), 6, pool)
 
 
 @pytest.mark.parametrize("form", [np.asarray, csr_array])

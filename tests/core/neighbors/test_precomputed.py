@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from mkcf.core.neighbors.lists import Found, Neighbors
-from mkcf.core.neighbors.precomputed import KernelScaling, Scoring, rescale, scan_tile, score_dtype
+from mkcf.core.neighbors.precomputed import KernelScaling, Scoring, scan_tile, score_dtype
 from mkcf.spans import spans
 from tests import twins
 
@@ -81,5 +81,5 @@ def test_a_scaled_linear_kernel_holds_the_cosines(is_centered):
     points -= points[:20].mean(axis=0) * is_centered
     lengths = np.linalg.norm(points, axis=1, keepdims=True)
     cosines = (points / lengths) @ (points / lengths)[:20].T
-    assert_allclose(rescale(kernel[:20], scale.take(old[:, None]), scale), cosines[:20], atol=1e-8)
+    assert_allclose(scale.apply(kernel[:20], old[:, None], old), cosines[:20], atol=1e-8)
     assert_allclose(scale.apply_to_new(kernel[20:]), (cosines * lengths)[20:], atol=1e-8)
