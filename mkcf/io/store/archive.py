@@ -7,8 +7,8 @@ that takes four times as long, and importing it takes longer than a small job.
 import json
 import math
 import zlib
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,7 @@ from numcodecs import Blosc, VLenUTF8
 from numpy.typing import NDArray
 
 from mkcf.errors import InputError
-from mkcf.io.sources.tree import Array, Index, extent
+from mkcf.io.sources.tree import Array, Index, by_chunk, extent
 from mkcf.io.store.atomic import Unreplaced
 from mkcf.spans import length, spans
 
@@ -41,33 +41,31 @@ class ArchiveWriter:
         self.path = path
         self._arrays: dict[str, _ArrayWriter] = {}
 
-    def _create(
-        self, name: str, shape: tuple[int, ...], dtype: Any, rows: int | None = None
-    ) -> "_ArrayWriter":
-        """A new array with at most so many rows."""
-        rows = rows or CHUNK_BYTES // (np.dtype(dtype).itemsize * math.prod(shape[1:]) or 1)
-        chunks = tuple(max(1, side) for side in (min(rows, shape[0]), *shape[1:]))
-        self._arrays[name] = _ArrayWriter(self.path / name, shape[1:], chunks, np.dtype(dtype))
-        return self._arrays[name]
+    def append(
+        self, name: str, values: NDArray[Any], most_rows: int, chunk_rows: int | None = None
+    ) -> None:
+        """Add rows to an array. The first ones make it, and give it their type and width."""
+        if name not in self._arrays:
+            row_shape = values.shape[1:]
+            chunk_rows = chunk_rows or CHUNK_BYTES // (values.itemsize * math.prod(row_shape) or 1)
+            chunks = tuple(max(1, side) for side in (min(chunk_rows, most_rows), *row_shape))
+            self._arrays[name] = _ArrayWriter(self.path / name, row_shape, chunks, values.dtype)
+        self._arrays[name].append(values)
+
+    def end(self, *names: str) -> None:
+        """Write the last chunk of these arrays, which frees it. They can take no more rows."""
+        for name in names:
+            self._arrays[name].flush()
 
     def put(self, name: str, values: NDArray[Any]) -> None:
-        with self.appending(name, values.shape, values.dtype) as append:
-            append(values)
-
-    @contextmanager
-    def appending(
-        self, name: str, shape: tuple[int, ...], dtype: Any, rows: int | None = None
-    ) -> Iterator[Callable[[NDArray[Any]], None]]:
-        """A function that adds rows to a new array, which ends where they do."""
-        array = self._create(name, shape, dtype, rows)
-        yield array.append
-        array.flush()
+        self.append(name, values, len(values))
+        self.end(name)
 
     def put_texts(self, name: str, texts: Sequence[str] | NDArray[Any]) -> None:
         height = _text_rows(texts)
-        with self.appending(name, getattr(texts, "shape", (len(texts),)), object, height) as append:
-            for rows in spans(len(texts), height):
-                append(np.array(texts[rows], object))
+        for rows in spans(max(1, len(texts)), height):
+            self.append(name, np.array(texts[rows], object), len(texts), height)
+        self.end(name)
 
     def seal(self, manifest: Manifest) -> None:
         layouts = {}
@@ -227,13 +225,9 @@ class _StoredArray(Array):
         super().__init__(f"{archive.path}::{name}", shape, dtype, (layout["rows"], *shape[1:]))
 
     def read(self, index: Index) -> NDArray[Any]:
-        out, rows, height = np.empty(extent(index), self.dtype), index[0], self.chunks[0]
-        for top in range(rows.start // height * height, rows.stop if out.size else 0, height):
-            first, last = max(top, rows.start), min(top + height, rows.stop)
-            chunk = self._chunk(top // height)
-            out[first - rows.start : last - rows.start] = chunk[
-                first - top : last - top, *index[1:]
-            ]
+        out = np.empty(extent(index), self.dtype)
+        for position, there, here in by_chunk(index, self.chunks):
+            out[here] = self._chunk(position[0])[there]
         self._archive.unreplaced.require()
         return out
 
@@ -275,17 +269,10 @@ def require_version(path: Path, found: object, known: int, remedy: str) -> None:
 
 def _text_rows(texts: Sequence[str] | NDArray[Any]) -> int:
     """The most rows for a chunk that keep every chunk small, however long the texts are."""
-    lengths = np.fromiter(
-        (len("".join(row)) if not isinstance(row, str) else len(row) for row in texts),
-        np.int64,
-        len(texts),
-    )
+    joined = (row if isinstance(row, str) else "".join(row) for row in texts)
+    ends = np.cumsum(np.fromiter(chain([0], map(len, joined)), np.int64, len(texts) + 1))
     rows = TEXT_ROWS
-    while (
-        rows > 1
-        and len(texts)
-        and np.add.reduceat(lengths, np.arange(0, len(texts), rows)).max() > CHUNK_BYTES
-    ):
+    while rows > 1 and np.diff(ends[::rows], append=ends[-1]).max() > CHUNK_BYTES:
         rows //= 2
     return rows
 

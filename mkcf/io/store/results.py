@@ -98,9 +98,9 @@ def fill_result_folder(folder: Path, result: Result, store: Store) -> None:
                 factors.put(f"{name}/{part}", getattr(array, part))
         else:
             height = max(1, archive.CHUNK_BYTES // (8 * math.prod(array.shape[1:])))
-            with factors.appending(name, array.shape, array.dtype) as append:
-                for rows in spans(array.shape[0], height):
-                    append(dense(array[rows]))
+            for rows in spans(max(1, array.shape[0]), height):
+                factors.append(name, dense(array[rows]), array.shape[0])
+            factors.end(name)
     factors.seal({"format": FACTORS_KIND, "format_version": FORMAT_VERSION})
     run = {"format": KIND, "format_version": FORMAT_VERSION} | result.run
     (folder / "run.json").write_text(json.dumps(run, indent=2, allow_nan=False) + "\n", "utf-8")

@@ -3,7 +3,6 @@
 import hashlib
 import shlex
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -286,20 +285,14 @@ class StoreWriter(ArchiveWriter):
         self, ranking: Ranking, fitted: Arrays, blocks: Iterable[tuple[NDArray[Any], ...]]
     ) -> None:
         """Each block is the `indices`, `values` and `diagonal` of some rows."""
-        prefix, names = f"rankings/{len(self.rankings)}", ("indices", "values", "diagonal")
+        prefix = f"rankings/{len(self.rankings)}"
+        names = [f"{prefix}/{name}" for name in ("indices", "values", "diagonal")]
         digests = [hashlib.sha256() for _ in names]
-        with ExitStack() as stack:
-            appends: list[Callable[[NDArray[Any]], None]] = []
-            for block in blocks:
-                if not appends:
-                    for name, array in zip(names, block, strict=True):
-                        layout = (self.samples, *array.shape[1:]), array.dtype
-                        appends.append(
-                            stack.enter_context(self.appending(f"{prefix}/{name}", *layout))
-                        )
-                for append, digest, array in zip(appends, digests, block, strict=True):
-                    append(array)
-                    digest.update(np.ascontiguousarray(array).data)
+        for block in blocks:
+            for name, digest, array in zip(names, digests, block, strict=True):
+                self.append(name, array, self.samples)
+                digest.update(np.ascontiguousarray(array).data)
+        self.end(*names)
         for digest in digests:
             self._digest.update(digest.digest())
         for name, array in fitted.items():
@@ -311,33 +304,29 @@ class StoreWriter(ArchiveWriter):
         self, number: int, blocks: Iterable[KernelRows], most_entries: int
     ) -> Iterator[KernelRows]:
         """Pass on the blocks of a kernel, and keep where their entries are."""
-        prefix, entries = f"patterns/{number}", 0
-        with (
-            self.appending(f"{prefix}/indptr", (self.samples + 1,), np.int64) as append_indptr,
-            self.appending(f"{prefix}/indices", (most_entries,), np.int32) as append_indices,
-        ):
-            append_indptr(np.zeros(1, np.int64))
-            for block in blocks:
-                indptr, indices = block[:2]
-                append_indptr(entries + indptr[1:])
-                append_indices(indices)
-                entries += len(indices)
-                yield block
+        starts, columns = (f"patterns/{number}/{name}" for name in ("indptr", "indices"))
+        self.append(starts, np.zeros(1, np.int64), self.samples + 1)
+        entries = 0
+        for block in blocks:
+            indptr, indices = block[:2]
+            self.append(starts, entries + indptr[1:], self.samples + 1)
+            self.append(columns, indices.astype(np.int32, copy=False), most_entries)
+            entries += len(indices)
+            yield block
+        self.end(starts, columns)
 
     def put_kernel(
         self, number: int, blocks: Iterable[KernelRows], most_entries: int
     ) -> tuple[int, int]:
         """Returns how many entries the kernel has, and how many samples have an edge."""
-        prefix, entries, linked = f"kernels/{number}", 0, 0
-        with (
-            self.appending(f"{prefix}/data", (most_entries,), np.float32) as append_data,
-            self.appending(f"{prefix}/degree", (self.samples,), np.float32) as append_degree,
-        ):
-            for _, _, data, degree in blocks:
-                append_data(data)
-                append_degree(degree)
-                entries += len(data)
-                linked += int(np.count_nonzero(degree))
+        values, degrees = (f"kernels/{number}/{name}" for name in ("data", "degree"))
+        entries = linked = 0
+        for _, _, data, degree in blocks:
+            self.append(values, data.astype(np.float32, copy=False), most_entries)
+            self.append(degrees, degree.astype(np.float32, copy=False), self.samples)
+            entries += len(data)
+            linked += int(np.count_nonzero(degree))
+        self.end(values, degrees)
         return entries, linked
 
     def copy_features(self, source: Source, blocks: Iterable[Block]) -> Iterator[Block]:
@@ -346,13 +335,10 @@ class StoreWriter(ArchiveWriter):
         if source.is_sparse:
             yield from self._copy_sparse(name, source, blocks)
             return
-        with ExitStack() as stack:
-            for number, block in enumerate(blocks):
-                if not number:
-                    layout = source.shape[1:], block.dtype, len(block)
-                    append = stack.enter_context(self.appending(name, *layout))
-                append(block)
-                yield block
+        for block in blocks:
+            self.append(name, block, source.shape[1], len(block))
+            yield block
+        self.end(name)
 
     def add_view(self, features: Input, settings: Manifest, fitted: Arrays) -> None:
         prefix = f"views/{len(self._views)}"
@@ -367,9 +353,9 @@ class StoreWriter(ArchiveWriter):
     def add_points(self, points: ScratchRows) -> None:
         """The last view's rows, as they are searched."""
         name = f"views/{len(self._views) - 1}/points"
-        with self.appending(name, points.shape, np.float32) as append:
-            for block in points.blocks(archive.CHUNK_BYTES // 4):
-                append(np.asarray(block))
+        for block in points.blocks(archive.CHUNK_BYTES // 4):
+            self.append(name, np.asarray(block, np.float32), len(points))
+        self.end(name)
 
     def finish(self, key: str, neighbors: int, provenance: Manifest) -> None:
         self._digest.update(key.encode())
@@ -391,16 +377,15 @@ class StoreWriter(ArchiveWriter):
     def _copy_sparse(
         self, name: str, source: SparseSource, blocks: Iterable[csr_array]
     ) -> Iterator[csr_array]:
-        indptr, top = np.zeros(source.shape[0] + 1, np.int64), 0
-        with (
-            self.appending(f"{name}/data", (source.stored,), source.dtype) as append_data,
-            self.appending(f"{name}/indices", (source.stored,), np.int32) as append_indices,
-        ):
-            for block in blocks:
-                append_data(block.data)
-                append_indices(block.indices)
-                bottom = top + block.shape[0]
-                indptr[top : bottom + 1] = indptr[top] + block.indptr.astype(np.int64)
-                top = bottom
-                yield block
+        values, columns = f"{name}/data", f"{name}/indices"
+        indptr = np.zeros(source.shape[0] + 1, np.int64)
+        top = 0
+        for block in blocks:
+            self.append(values, block.data.astype(source.dtype, copy=False), source.stored)
+            self.append(columns, block.indices.astype(np.int32, copy=False), source.stored)
+            bottom = top + block.shape[0]
+            indptr[top : bottom + 1] = indptr[top] + block.indptr.astype(np.int64)
+            top = bottom
+            yield block
+        self.end(values, columns)
         self.put(f"{name}/indptr", indptr)
