@@ -117,17 +117,24 @@ class Texts(Sequence[str]):
     def __getitem__(self, index: slice) -> list[str]: ...
     def __getitem__(self, index: int | slice) -> str | list[str]:
         if isinstance(index, slice):
-            return [self[i] for i in range(len(self))[index]]
+            first, last, step = index.indices(len(self))
+            if step == 1:
+                return list(self._between(self._ends[first : last + 1]))
+            return [self[i] for i in range(first, last, step)]
         i = range(len(self))[index]
         return self._read(self._ends[i], self._ends[i + 1]).decode("utf-8", "surrogatepass")
 
     def __iter__(self) -> Iterator[str]:
+        return self._between(self._ends)
+
+    def _between(self, ends: Sequence[int]) -> Iterator[str]:
         piece = b""
-        first = 0
-        for start, end in pairwise(self._ends):
-            if end > first + len(piece):
+        first = last = 0
+        for start, end in pairwise(ends):
+            if end > last:
+                piece = self._read(start, min(max(end, start + PIECE), ends[-1]))
                 first = start
-                piece = self._read(start, max(end, start + PIECE))
+                last = start + len(piece)
             yield piece[start - first : end - first].decode("utf-8", "surrogatepass")
 
     def _read(self, start: int, end: int) -> bytes:
@@ -170,7 +177,7 @@ def digest(items: Iterable[object]) -> str:
     """The SHA-256 of a text with one item a line."""
     state = hashlib.sha256()
     lines = map("{}\n".format, items)
-    while text := "".join(islice(lines, 64)):
+    for text in iter(lambda: "".join(islice(lines, 64)), ""):
         state.update(text.encode(errors="surrogatepass"))
     return state.hexdigest()
 

@@ -13,7 +13,8 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 from scipy.sparse import csr_array
 
-from mkcf.io.binary import LARGEST_TRANSFER, BinaryFile
+from mkcf.io.binary import LARGEST_TRANSFER, PIECE, BinaryFile
+from mkcf.spans import spans
 from mkcf.types import Block, Indices
 
 
@@ -55,7 +56,11 @@ class ScratchFile(BinaryFile):
 
     def put(self, values: NDArray[Any]) -> "ScratchArray":
         array = self.zeros(values.shape, values.dtype)
-        array[:] = values
+        if values.flags.c_contiguous:
+            array[:] = values
+        else:  # writing copies, and the array may be large
+            for rows in spans(len(values), max(1, PIECE // values[0].nbytes)):
+                array[rows] = values[rows]
         return array
 
 

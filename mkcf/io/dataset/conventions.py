@@ -1,39 +1,43 @@
-"""Which of a file's arrays are its data, and what names their axes, by its format's conventions."""
+"""Which of a file's arrays are its data, and what names their axes, by its format's conventions.
 
+They are those of AnnData, MuData, Loom and MATLAB, and the CF Conventions of NetCDF-4 and xarray.
+"""
+
+import html
 import re
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Iterable
 from dataclasses import replace
-from itertools import islice
-from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from mkcf.errors import InputError
-from mkcf.io.dataset.files import open_file
-from mkcf.io.formats import anndata, loom, netcdf, tenx
-from mkcf.io.formats.contents import (
-    LABEL_NAME,
-    Contents,
-    FoundMatrix,
-    IdList,
-    is_vector,
-    matrices_at,
-    walk,
+from mkcf.io.formats import anndata, tenx
+from mkcf.io.formats.contents import LABEL_NAME, Contents, FoundMatrix, is_vector, matrices_at, walk
+from mkcf.io.sources.sparse import Coordinates, Sparse, decode
+from mkcf.io.sources.tree import (
+    Array,
+    Decoded,
+    Group,
+    Index,
+    Node,
+    Transposed,
+    as_text,
+    listing,
+    member,
 )
-from mkcf.io.formats.edges import read_edges
-from mkcf.io.formats.frames import FrameTable
-from mkcf.io.formats.pairs import PlinkName, find_form, read_pairs, read_plink_ids
-from mkcf.io.formats.table import ID_NAME, Table, read_features
-from mkcf.io.formats.text import Head, Text
-from mkcf.io.formats.text_table import TextTable
-from mkcf.io.ids import MATCHING_BYTES, Texts, escape, unescape
-from mkcf.io.sources.sparse import Sparse, decode
-from mkcf.io.sources.tree import Array, Frame, Group, Node, Transposed, listing, member
-from mkcf.memory import MIB, Budget
+from mkcf.memory import MIB
 from mkcf.options import ReadOptions
 
 _TRUTH_NAME = re.compile(f"{LABEL_NAME.pattern}|y|gt|gnd")
+# Loom's specification has no attribute for names. These are what loompy, anndata and Seurat write.
+_LOOM_NAMES = {
+    "col_attrs": ("CellID", "obs_names", "cell_names", "cell_id", "barcode", "index"),
+    "row_attrs": ("Gene", "var_names", "gene_names", "gene_symbols", "gene_ids", "Accession"),
+}
+# The attributes in which a NetCDF variable names others that only describe it.
+_REFERENCES = ("coordinates", "bounds", "climatology", "ancillary_variables", "cell_measures")
 _JUDGED_SIDE = 512  # of the corner by which a matrix is judged
 _JUDGING_BYTES = 16 * MIB
 
@@ -52,11 +56,11 @@ def find_contents(trail: list[Node], path: str, may_turn: bool, options: ReadOpt
         below = steps[depth:]
         is_mudata = anndata.is_mudata(node)
         if is_mudata and below in ([], ["mod"]):
-            return from_mudata(node)
+            return _from_mudata(node)
         if is_mudata or anndata.is_anndata(node):
-            return from_anndata(node, picked, below)
-        if loom.is_loom(node):
-            return from_loom(node, picked, below)
+            return _from_anndata(node, picked, below)
+        if _is_loom(node):
+            return _from_loom(node, picked, below)
     cells = tenx.find_contents(trail, keeps_all=options.keep_features is not None)
     if cells:
         return cells
@@ -64,7 +68,7 @@ def find_contents(trail: list[Node], path: str, may_turn: bool, options: ReadOpt
     if may_turn and isinstance(root, Group) and root.is_matlab:
         sizes = {_sample_count(node) for _, node in walk(root) if node.origin != picked.origin}
         matrices = [_oriented(matrix, sizes) for matrix in matrices]
-    contents = without_indicators(Contents(matrices, find_ids(trail), unused))
+    contents = _without_indicators(Contents(matrices, find_ids(trail), unused))
     return _with_coordinates(contents, trail)
 
 
@@ -73,24 +77,25 @@ def find_ids(trail: list[Node]) -> Array | None:
     for depth, group in reversed(list(enumerate(trail))):
         if not isinstance(group, Group):
             continue
-        if trail[depth + 1 :] and loom.is_loom(group):
+        if trail[depth + 1 :] and _is_loom(group):
             section = "row_attrs" if trail[depth + 1].origin.endswith("row_attrs") else "col_attrs"
-            return loom.names(group, section)
+            return _loom_names(group, section)
         ids = anndata.index(group) or group.get("ids")
         if isinstance(ids, Array) and ids.is_text and ids.is_vector:
             return ids
     match trail:
         case [*_, Group() as group, Array(shape=(_,)) as vector]:
-            return netcdf.names_along(group, vector, 0)
+            return _names_along(group, vector, 0)
     return None
 
 
 def _with_coordinates(contents: Contents, trail: list[Node]) -> Contents:
     """Name a NetCDF matrix's rows and columns, and leave out the variables that describe others."""
     group = next((node for node in reversed(trail) if isinstance(node, Group)), None)
-    if group is None or not any(any(_dimensions(m)) for m in contents.matrices):
+    arrays = (matrix.node for matrix in contents.matrices if isinstance(matrix.node, Array))
+    if group is None or not any(any(array.dimensions) for array in arrays):
         return contents
-    helpers = netcdf.helper_variables(n for _, n in walk(group)) if group is trail[-1] else set()
+    helpers = _helper_variables(n for _, n in walk(group)) if group is trail[-1] else set()
     matrices = []
     unused = list(contents.unused)
     for matrix in contents.matrices:
@@ -101,7 +106,7 @@ def _with_coordinates(contents: Contents, trail: list[Node]) -> Contents:
         elif isinstance(node, Array) and len(node.shape) in (2, 3):
             # The middle axis of a stack holds the samples, whether its layers come first or last.
             own = member(group, *parents)
-            rows, columns = (netcdf.names_along(own, node, axis) for axis in (-2, -1))
+            rows, columns = (_names_along(own, node, axis) for axis in (-2, -1))
             columns = columns if len(node.shape) == 2 else None
             matrices.append(replace(matrix, ids=contents.ids or rows, feature_names=columns))
         else:
@@ -109,8 +114,54 @@ def _with_coordinates(contents: Contents, trail: list[Node]) -> Contents:
     return replace(contents, matrices=matrices, unused=unused) if matrices else contents
 
 
-def _dimensions(matrix: FoundMatrix) -> Sequence[str | None]:
-    return matrix.node.dimensions if isinstance(matrix.node, Array) else ()
+def _helper_variables(nodes: Iterable[Node]) -> set[str]:
+    """The names of the variables that are no data, such as latitudes or the bounds of times."""
+    arrays = (node for node in nodes if isinstance(node, Array))
+    return {name for array in arrays for key in _REFERENCES for name in _named_in(array, key)}
+
+
+def _names_along(group: Node | None, variable: Array, axis: int) -> Array | None:
+    """What names the places along an axis: text, or whole numbers that have no unit.
+
+    That is the coordinate that `cf_role` marks as ids, or else the one named after the dimension.
+    """
+    dimension = variable.dimensions[axis]
+    if not dimension:
+        return None
+    for name in (*_named_in(variable, "coordinates"), dimension):
+        found = member(group, name)
+        if not isinstance(found, Array):
+            continue
+        is_marked = "cf_role" in found.attrs and dimension in found.dimensions[:1]
+        if not (is_marked or name == dimension) or found.shape[:1] != (variable.shape[axis],):
+            continue
+        if found.dtype == "S1" and len(found.shape) == 2:
+            return _Characters(found)
+        is_numbering = found.dtype.kind in "iu" and "units" not in found.attrs
+        if len(found.shape) == 1 and (found.is_text or is_numbering):
+            return found
+    return None
+
+
+def _named_in(variable: Array, attribute: str) -> list[str]:
+    names = as_text(variable.attrs.get(attribute, "")).split()
+    return [name.rpartition("/")[2] for name in names]
+
+
+class _Characters(Array):
+    """Strings as the classic data model keeps them: a row of characters for each."""
+
+    def __init__(self, matrix: Array) -> None:
+        (count, width) = matrix.shape
+        self._matrix = matrix
+        super().__init__(matrix.origin, (count,), np.dtype(f"S{width}"), matrix.chunks[:1])
+
+    def read(self, index: Index) -> NDArray[Any]:
+        rows = self._matrix.read((*index, slice(0, self.dtype.itemsize)))
+        return np.ascontiguousarray(rows).view(self.dtype)[:, 0]
+
+    def read_cost(self, entries: int) -> int:
+        return self._matrix.read_cost(entries * self.dtype.itemsize)
 
 
 def _sample_count(node: Node) -> int | None:
@@ -127,11 +178,10 @@ def _oriented(matrix: FoundMatrix, counts: set[int | None]) -> FoundMatrix:
     node = matrix.node
     if len(node.shape) != 2 or node.shape[0] in counts or node.shape[1] not in counts:
         return matrix
-    turned = node.transposed() if isinstance(node, Sparse) else Transposed(node)
-    return FoundMatrix(matrix.name, turned, remark="transposed to match the variables beside it")
+    return matrix.transposed("transposed to match the variables beside it")
 
 
-def from_anndata(root: Group, picked: Node, steps: list[str]) -> Contents:
+def _from_anndata(root: Group, picked: Node, steps: list[str]) -> Contents:
     """`picked` lies at `steps` below `root`, which may also be MuData's own annotations."""
     if steps in ([], ["raw"]):
         assert isinstance(picked, Group)
@@ -152,7 +202,7 @@ def from_anndata(root: Group, picked: Node, steps: list[str]) -> Contents:
     return Contents(matrices, None if section == "uns" else ids, unused, "AnnData")
 
 
-def from_mudata(root: Group) -> Contents:
+def _from_mudata(root: Group) -> Contents:
     """Each modality's X is a view. Modalities may hold different cells, in different orders."""
     modalities = anndata.modalities(root)
     if root.attrs.get("axis", 0) == 1:
@@ -175,17 +225,17 @@ def from_mudata(root: Group) -> Contents:
     return Contents(matrices, unused=unused, convention="MuData")
 
 
-def from_loom(root: Group, picked: Node, steps: list[str]) -> Contents:
+def _from_loom(root: Group, picked: Node, steps: list[str]) -> Contents:
     """`matrix` and the layers are genes x cells. An attribute has a row for each cell or gene."""
     if not steps:
         picked = root.array("matrix")
         steps = ["matrix"]
     section = steps[0]
-    cells = loom.names(root, "col_attrs")
-    genes = loom.names(root, "row_attrs")
+    cells = _loom_names(root, "col_attrs")
+    genes = _loom_names(root, "row_attrs")
     is_of_genes = section.startswith("row_")
     if section.endswith("_graphs"):
-        picked = loom.graph(picked, root.array("matrix").shape[0 if is_of_genes else 1])
+        picked = _loom_graph(picked, root.array("matrix").shape[0 if is_of_genes else 1])
     matrices, unused = matrices_at(picked, steps[-1])
     if section in ("matrix", "layers"):
         matrices = [
@@ -200,7 +250,33 @@ def from_loom(root: Group, picked: Node, steps: list[str]) -> Contents:
     return Contents(matrices, genes if is_of_genes else cells, unused, "Loom")
 
 
-def without_indicators(contents: Contents) -> Contents:
+def _is_loom(group: Group) -> bool:
+    return isinstance(group.get("col_attrs"), Group) and isinstance(group.get("matrix"), Array)
+
+
+def _loom_names(loom: Group, section: str) -> Array | None:
+    """The names of the cells, from `col_attrs`, or of the genes, from `row_attrs`."""
+    for name in _LOOM_NAMES[section]:
+        found = member(loom, section, name)
+        if isinstance(found, Array) and found.is_vector:
+            return _unescaped(found) if found.dtype.kind == "S" else found
+    return None
+
+
+def _loom_graph(node: Node, size: int) -> Node:
+    """A group of `col_graphs` or `row_graphs` as a matrix: edges from `a` to `b`, of weight `w`."""
+    if not isinstance(node, Group) or not all(map(node.get, "wab")):
+        return node
+    return Coordinates(node.origin, (size, size), *map(node.array, "wab"))
+
+
+def _unescaped(stored: Array) -> Array:
+    """Text of a fixed width, which Loom keeps in ASCII with XML entities such as &#233;."""
+    unescape = np.frompyfunc(lambda text: html.unescape(as_text(text)), 1, 1)
+    return Decoded(stored.origin, stored, object, lambda index: unescape(stored.read(index)))
+
+
+def _without_indicators(contents: Contents) -> Contents:
     """Leave them out, each with a warning."""
     views = []
     warnings = []
@@ -232,54 +308,3 @@ def _starts_binary(matrix: Array) -> bool:
         return False
     corner = matrix.read(tuple(slice(0, min(length, _JUDGED_SIDE)) for length in matrix.shape))
     return bool(np.isin(corner, (0, 1)).all())
-
-
-def read_table(
-    source: Text | Frame,
-    picked: str,
-    options: ReadOptions,
-    stated_ids: IdList | None,
-    budget: Budget,
-    is_block: bool,
-) -> Contents:
-    """A block, between new samples and old ones, is never a square or a triangle."""
-    is_edges = options.layout == "edges"
-    table: Table
-    if isinstance(source, Frame):
-        table = FrameTable(source, budget)
-    else:
-        head = Head(source, options.delimiter, budget, has_pairs=is_edges)
-        form = None if is_block or is_edges else find_form(head, options)
-        if form:
-            return read_pairs(head, form, stated_ids, options)
-        table = TextTable(head, options, may_have_totals=not is_block)
-    if is_edges:
-        return read_edges(table, options, stated_ids, budget)
-    return read_features(table, options, is_block, picked)
-
-
-def read_ids(location: str, encoding: str, stack: ExitStack, budget: Budget) -> IdList:
-    """One id a line, one of PLINK's id files, or the ids.txt of an export."""
-    text = open_file(location, encoding, stack).root
-    if not isinstance(text, Text):
-        raise InputError(f"--ids {text.origin} is not text. Give a file with one id a line.")
-    budget.grant(f"Reading {text.origin}", (MATCHING_BYTES + 8) * text.most_lines())
-    if PlinkName.of(location):
-        return read_plink_ids(text)
-    if Path(location).name == "ids.txt" and Path(location).with_name("export.json").is_file():
-        return IdList(text.origin, Texts(unescape(line[:-1]) for line in text.lines()))
-    ids = Texts(text.names())
-    if not ids:
-        raise InputError(f"--ids {text.origin} is empty. Give a file with one id a line.")
-    if any("\\" in name for name in ids) and all(map(_is_as_we_write_it, ids)):
-        ids = Texts(map(unescape, ids))
-    # R calls a column without a name x or V1, and pandas calls it 0.
-    is_named = ID_NAME.fullmatch(ids[0][:99]) or ids[0] in ("x", "V1")
-    is_numbered = ids[0] == "0" and not any(map(str.isdecimal, islice(ids, 1, 9)))
-    return IdList(text.origin, ids, bool(is_named or is_numbered))
-
-
-def _is_as_we_write_it(name: str) -> bool:
-    r"""A tab or a line break would sooner be the start of a Windows path, as in C:\new."""
-    plain = unescape(name)
-    return escape(plain) == name and plain.isprintable()

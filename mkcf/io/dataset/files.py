@@ -122,11 +122,11 @@ def _open_by_content(
     if head.startswith((b"CDF\x01", b"CDF\x02", b"CDF\x05")):
         raise InputError(f"{origin} is classic NetCDF. Convert it with: nccopy -k nc4 IN OUT")
     if _is_hdf5(file):
-        from mkcf.io.formats import hdf5, matlab_hdf5
+        from mkcf.io.formats import hdf5
 
         root = stack.enter_context(hdf5.open_file(path))
         if head.startswith(b"MATLAB"):
-            return "MATLAB v7.3", matlab_hdf5.Struct(root, origin)
+            return "MATLAB v7.3", hdf5.MatlabStruct(root, origin)
         return "HDF5", hdf5.Hdf5Group(root, origin)
     if head[124:128] in (b"\x00\x01IM", b"\x01\x00MI"):
         return "MATLAB v5", matlab.open_mat(file, origin)

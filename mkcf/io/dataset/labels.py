@@ -1,12 +1,13 @@
-"""A value for each sample, from any table or container: labels, batches, or a choice."""
+"""A value for each sample, from any table or container: labels, batches, a choice, or ids."""
 
 import os
 import re
 import sys
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from itertools import chain, islice
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,12 +17,13 @@ from mkcf.errors import InputError
 from mkcf.io.dataset.conventions import find_ids
 from mkcf.io.dataset.files import File, Watch, open_file
 from mkcf.io.formats import anndata
-from mkcf.io.formats.contents import walk
+from mkcf.io.formats.contents import IdList, walk
 from mkcf.io.formats.frames import FrameTable
-from mkcf.io.formats.table import TOTAL_NAME, Roles, Table
+from mkcf.io.formats.pairs import PlinkName, read_plink_ids
+from mkcf.io.formats.table import ID_NAME, TOTAL_NAME, Roles, Table
 from mkcf.io.formats.text import MISSING, Head, Text, is_number
 from mkcf.io.formats.text_table import HeaderInDoubt, TextTable
-from mkcf.io.ids import Identity, Texts, digest, unescape
+from mkcf.io.ids import MATCHING_BYTES, Identity, Texts, digest, escape, unescape
 from mkcf.io.sources.dense import Encoding
 from mkcf.io.sources.sparse import native
 from mkcf.io.sources.tree import Array, Frame, Group, as_text, listing, reading
@@ -35,7 +37,6 @@ _PLAIN_NUMBER = re.compile(r"(?ai)[-+]?(0|[1-9]\d*)([.,]\d+)?(e[-+]\d+)?")  # 00
 _BOOLEAN_LINE = re.compile(r'(?i)(.*[,;\t])?"?(true|false|[01](\.0+(e\+00)?)?)"?')
 _ROW_BYTES = 40  # a value in two forms, whether it is missing, and its id
 _PIECE = 2**13
-_UNLIMITED = Budget()
 
 
 @dataclass(frozen=True)
@@ -77,30 +78,31 @@ class Vector:
         return digest(chain.from_iterable(parts))
 
 
-def read_labels(
-    spec: str | os.PathLike[str],
-    options: ReadOptions,
-    column: str | None = None,
-    budget: Budget = _UNLIMITED,
-) -> Labelling:
-    """`column`, or FILE::column, picks a column of a table or a member of a group."""
+@contextmanager
+def _opened(spec: str | os.PathLike[str], encoding: str) -> Iterator[tuple[File, str]]:
+    """The file of FILE::path, which must not change while it is read, and the path."""
     location, path = split(os.fspath(spec))
     with Watch(spec).unchanged(), ExitStack() as stack, reading(redact(location)):
-        file = open_file(location, options.encoding, stack)
+        yield open_file(location, encoding, stack), path
+
+
+def read_labels(
+    spec: str | os.PathLike[str], options: ReadOptions, column: str | None = None
+) -> Labelling:
+    """`column`, or FILE::column, picks a column of a table or a member of a group."""
+    with _opened(spec, options.encoding) as (file, path):
         if not isinstance(file.root, Text | Frame):
-            return _from_container(file, path, column, budget)
-        table = _open_table(file.root, options, column or path, budget)
+            return _from_container(file, path, column, Budget())
+        table = _open_table(file.root, options, column or path, Budget())
         return _from_table(table, options, column or path, "--column")
 
 
 def read_vector(
-    spec: str, flag: str, encoding: str, budget: Budget = _UNLIMITED, may_be_list: bool = False
+    spec: str, flag: str, encoding: str, budget: Budget, may_be_list: bool = False
 ) -> Vector:
     """The vector that a flag names: in a table, the only column beside the ids, or FILE::column."""
-    location, path = split(spec)
     options = ReadOptions(encoding=encoding)
-    with ExitStack() as stack, reading(redact(location)):
-        file = open_file(location, encoding, stack)
+    with _opened(spec, encoding) as (file, path):
         root = file.root
         if isinstance(root, Text) and may_be_list and not path:
             budget.grant(f"Reading {root.origin}", 8 * root.most_lines())
@@ -119,10 +121,8 @@ def read_vector(
 
 def read_captions(spec: str, options: ReadOptions, budget: Budget) -> tuple[Labelling, Texts]:
     """A text for each row, in little memory. The labelling has the ids, and numbers the rows."""
-    location, path = split(spec)
     texts = Texts()
-    with Watch(spec).unchanged(), ExitStack() as stack, reading(redact(location)):
-        file = open_file(location, options.encoding, stack)
+    with _opened(spec, options.encoding) as (file, path):
         if isinstance(file.root, Text | Frame):
             table = _open_table(file.root, options, path, budget)
             ids = _read_column(table, options, path, "--captions", texts.extend)[2]
@@ -314,3 +314,30 @@ def _member_named(group: Group, column: str | None) -> str:
     raise InputError(
         f"Pick the labels in {frame.origin} with FILE::path or --column.{listing(frame)}"
     )
+
+
+def read_ids(location: str, encoding: str, stack: ExitStack, budget: Budget) -> IdList:
+    """One id a line, one of PLINK's id files, or the ids.txt of an export."""
+    text = open_file(location, encoding, stack).root
+    if not isinstance(text, Text):
+        raise InputError(f"--ids {text.origin} is not text. Give a file with one id a line.")
+    budget.grant(f"Reading {text.origin}", (MATCHING_BYTES + 8) * text.most_lines())
+    if PlinkName.of(location):
+        return read_plink_ids(text)
+    if Path(location).name == "ids.txt" and Path(location).with_name("export.json").is_file():
+        return IdList(text.origin, Texts(unescape(line[:-1]) for line in text.lines()))
+    ids = Texts(text.names())
+    if not ids:
+        raise InputError(f"--ids {text.origin} is empty. Give a file with one id a line.")
+    if any("\\" in name for name in ids) and all(map(_is_as_we_write_it, ids)):
+        ids = Texts(map(unescape, ids))
+    # R calls a column without a name x or V1, and pandas calls it 0.
+    is_named = ID_NAME.fullmatch(ids[0][:99]) or ids[0] in ("x", "V1")
+    is_numbered = ids[0] == "0" and not any(map(str.isdecimal, islice(ids, 1, 9)))
+    return IdList(text.origin, ids, bool(is_named or is_numbered))
+
+
+def _is_as_we_write_it(name: str) -> bool:
+    r"""A tab or a line break would sooner be the start of a Windows path, as in C:\new."""
+    plain = unescape(name)
+    return escape(plain) == name and plain.isprintable()

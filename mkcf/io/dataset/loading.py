@@ -16,16 +16,7 @@ from mkcf.io.dataset.files import File, Watch
 from mkcf.io.dataset.labels import Vector, read_choice, read_vector
 from mkcf.io.dataset.meaning import format_shape
 from mkcf.io.dataset.reader import Reader
-from mkcf.io.dataset.views import (
-    Assembly,
-    batches_of,
-    chosen_samples,
-    covered,
-    keep_features,
-    restrict,
-    with_batches,
-    without_nan_rows,
-)
+from mkcf.io.dataset.views import Assembly, choose, without_nan_rows
 from mkcf.io.formats.contents import walk
 from mkcf.io.ids import MATCHING_BYTES, Groups, Identity, Texts
 from mkcf.io.sources.protocol import Input
@@ -68,148 +59,107 @@ def named_files(options: ReadOptions) -> dict[str, str]:
     return {name: spec for name, spec in values.items() if spec is not None}
 
 
-class Assembler(Reporter):
-    """Reads the inputs, then joins, stacks and selects. Its messages join the reader's."""
+def assemble(
+    reader: Reader,
+    specs: Sequence[Spec],
+    options: ReadOptions,
+    are_blocks: bool = False,
+    least_samples: int = 0,
+) -> Dataset:
+    """Read the inputs, then join, stack and select. All messages gather in the reader."""
+    _require_sense(specs, options)
+    watch = Watch(*specs, *named_files(options).values())
+    with watch.unchanged():
+        vectors = _read_vectors(options, reader.remaining)
+        readings = [reader.read(spec, number) for number, spec in enumerate(specs)]
+        opened = [file.stamp.get("path") for file in reader.files]  # as in a folder
+        watch.add_found([*opened, *reader.side_files], reader.surveyed)
+        reader.check_options()
+        inputs = [one for reading in readings for one in reading.inputs]
+        _require_role(inputs, options)
+        _require_room(inputs, vectors, options, reader.remaining)
+        stamps: dict[str, Any] = {}
+        if options.stack:
+            names = [_spec_name(spec, r.stem) for spec, r in zip(specs, readings, strict=True)]
+            joined = [_join(reading.inputs, options, reader, are_blocks) for reading in readings]
+            assembly = stack_inputs(joined, names, reader)
+            if reader.ids_await_stack:
+                ids, stamps["ids"] = reader.stated_ids(assembly.samples, assembly.ids, "the stack")
+                assembly = replace(assembly, ids=ids)
+        else:
+            stems = [reading.stem for reading in readings for _ in reading.inputs]
+            assembly = _join(_named_apart(inputs, stems), options, reader, are_blocks)
+        views = len(assembly.inputs)
+        assembly = choose(assembly, vectors, options, least_samples, reader)
+    _note_outcome(assembly, len(specs), views, options, reader)
+    # A list counts by its content, so that one from a pipe is known again.
+    read = identity(options) | {name: vector.digest() for name, vector in vectors.items()}
+    read |= {"ids": absolute(options.ids)} if options.ids else {}
+    if assembly.identity != Identity():
+        stamps["identity"] = assembly.identity._asdict()
+    return Dataset(
+        **vars(assembly),
+        fingerprint={"inputs": [reading.stamp for reading in readings], "read": read, **stamps},
+        notes=tuple(reader.notes),
+        warnings=tuple(reader.warnings),
+        held=reader.held + sum(reader.libraries.values()) + _memory(assembly, inputs),
+        watch=watch,
+    )
 
-    def __init__(
-        self, reader: Reader, options: ReadOptions, blocks: bool = False, least_samples: int = 0
-    ) -> None:
-        self._reader = reader
-        self._options = options
-        self._blocks = blocks
-        self._least_samples = least_samples
 
-    def note(self, message: str) -> None:
-        self._reader.notes.append(message)
+def _read_vectors(options: ReadOptions, budget: Budget) -> dict[str, Vector]:
+    vectors = {}
+    for name, spec in named_files(options).items():
+        if name != "ids":
+            read = read_vector if name == "batch" else read_choice
+            vectors[name] = read(spec, f"--{name.replace('_', '-')}", options.encoding, budget)
+            budget = budget.less(vectors[name].memory)
+    return vectors
 
-    def warn(self, message: str) -> None:
-        self._reader.warnings.append(message)
 
-    def assemble(self, specs: Sequence[Spec]) -> Dataset:
-        reader = self._reader
-        options = self._options
-        _require_sense(specs, options)
-        watch = Watch(*specs, *named_files(options).values())
-        with watch.unchanged():
-            vectors = self._read_vectors()
-            readings = [reader.read(spec, number) for number, spec in enumerate(specs)]
-            opened = [file.stamp.get("path") for file in reader.files]  # as in a folder
-            watch.add_found([*opened, *reader.side_files], reader.surveyed)
-            reader.check_options()
-            inputs = [one for reading in readings for one in reading.inputs]
-            _require_role(inputs, options)
-            self._require_room(inputs, vectors)
-            stamps: dict[str, Any] = {}
-            if options.stack:
-                names = [_spec_name(spec, r.stem) for spec, r in zip(specs, readings, strict=True)]
-                assembly = stack_inputs([self._join(r.inputs) for r in readings], names, self)
-                if reader.ids_await_stack:
-                    ids, stamps["ids"] = reader.stated_ids(
-                        assembly.samples, assembly.ids, "the stack"
-                    )
-                    assembly = replace(assembly, ids=ids)
-            else:
-                stems = [reading.stem for reading in readings for _ in reading.inputs]
-                assembly = self._join(_named_apart(inputs, stems))
-            views = len(assembly.inputs)
-            assembly = self._select(assembly, vectors)
-        self._note_outcome(assembly, len(specs), views)
-        # A list counts by its content, so that one from a pipe is known again.
-        read = identity(options) | {name: vector.digest() for name, vector in vectors.items()}
-        read |= {"ids": absolute(options.ids)} if options.ids else {}
-        if assembly.identity != Identity():
-            stamps["identity"] = assembly.identity._asdict()
-        return Dataset(
-            **vars(assembly),
-            fingerprint={"inputs": [reading.stamp for reading in readings], "read": read, **stamps},
-            notes=tuple(reader.notes),
-            warnings=tuple(reader.warnings),
-            held=reader.held + sum(reader.libraries.values()) + _memory(assembly, inputs),
-            watch=watch,
-        )
+def _require_room(
+    inputs: Sequence[Input], vectors: dict[str, Vector], options: ReadOptions, budget: Budget
+) -> None:
+    """To match and move samples. The job's own plan comes too late to refuse that."""
+    lists = [one.ids for one in inputs if one.ids is not None]
+    is_joined = any(ids is not lists[0] for ids in lists)
+    if vectors or is_joined or options.stack or options.missing:
+        sizes = [one.source.shape[-2] for one in inputs]
+        has_names = lists or any(one.names for one in vectors.values())
+        row_bytes = MATCHING_BYTES if has_names else _POSITION_BYTES
+        matching = row_bytes * (sum(sizes) if options.stack else max(sizes))
+        moving = _POSITION_BYTES * sum(sizes) + sum(one.memory for one in vectors.values())
+        budget.grant("Assembling the samples", matching + moving)
 
-    def _read_vectors(self) -> dict[str, Vector]:
-        vectors: dict[str, Vector] = {}
-        for name, spec in named_files(self._options).items():
-            if name != "ids":
-                read = read_vector if name == "batch" else read_choice
-                budget = self._reader.remaining.less(sum(one.memory for one in vectors.values()))
-                vectors[name] = read(
-                    spec, f"--{name.replace('_', '-')}", self._options.encoding, budget
-                )
-        return vectors
 
-    def _require_room(self, inputs: Sequence[Input], vectors: dict[str, Vector]) -> None:
-        """To match and move samples. The job's own plan comes too late to refuse that."""
-        options = self._options
-        lists = [one.ids for one in inputs if one.ids is not None]
-        is_joined = any(ids is not lists[0] for ids in lists)
-        if vectors or is_joined or options.stack or options.missing:
-            sizes = [one.source.shape[-2] for one in inputs]
-            has_names = lists or any(one.names for one in vectors.values())
-            row_bytes = MATCHING_BYTES if has_names else _POSITION_BYTES
-            matching = row_bytes * (sum(sizes) if options.stack else max(sizes))
-            moving = _POSITION_BYTES * sum(sizes) + sum(one.memory for one in vectors.values())
-            self._reader.remaining.grant("Assembling the samples", matching + moving)
+def _join(views: list[Input], options: ReadOptions, reader: Reader, are_blocks: bool) -> Assembly:
+    if are_blocks:  # their columns are other samples, and so stay in place as features do
+        views = [replace(view, role="features") for view in views]
+    assembly = join(views, options.join, reader)
+    # In a lone kernel, a row of NaN is a sample without neighbours, which still gets a label.
+    is_lone_kernel = len(views) == 1 and views[0].role != "features" and views[0].source.layers == 1
+    if options.missing != "skip" or is_lone_kernel:
+        return assembly
+    present = (one for view in assembly.inputs for one in without_nan_rows(view, reader.remaining))
+    return replace(assembly, inputs=tuple(present))
 
-    def _join(self, views: Sequence[Input]) -> Assembly:
-        if self._blocks:  # their columns are other samples, and so stay in place as features do
-            views = [replace(view, role="features") for view in views]
-        assembly = join(views, self._options.join, self)
-        if self._options.missing != "skip":
-            return assembly
-        # In a lone kernel, a row of NaN is a sample without neighbours, which still gets a label.
-        if len(views) == 1 and views[0].role != "features" and views[0].source.layers == 1:
-            return assembly
-        budget = self._reader.remaining
-        present = (rest for view in assembly.inputs for rest in without_nan_rows(view, budget))
-        return replace(assembly, inputs=tuple(present))
 
-    def _select(self, assembly: Assembly, vectors: dict[str, Vector]) -> Assembly:
-        options = self._options
-        is_whole = all(view.members is None for view in assembly.inputs)
-        if is_whole and not vectors and not options.batch:
-            return assembly
-        kept = present = covered(assembly, options.join)
-        if not present.any():
-            views = "every view" if options.join == "inner" else "any view"
-            raise InputError(f"None of the {assembly.samples} samples has values in {views}.")
-        left_out = assembly.samples - int(present.sum())
-        if left_out:
-            lost = f"{left_out} of {assembly.samples} samples are left out"
-            if options.join == "inner":
-                self.note(f"{lost}, as some view lacks them")
-            else:
-                self.warn(f"{lost}, as they are NaN in every view.")
-        choice = vectors.get("keep_samples")
-        if choice:
-            kept = chosen_samples(choice, assembly, present, self)
-        batches: Groups | None = None
-        labels = vectors.get("batch")
-        if labels:
-            batches = batches_of(labels, assembly, present, kept)
-        choice = vectors.get("keep_features")
-        if choice:
-            assembly = replace(assembly, inputs=keep_features(choice, assembly.inputs, self))
-        assembly = restrict(assembly, kept, self._least_samples, self)
-        batches = assembly.origins if options.batch == "input" else batches
-        return with_batches(assembly, batches, self) if batches else assembly
-
-    def _note_outcome(self, assembly: Assembly, specs: int, views: int) -> None:
-        options = self._options
-        if options.stack and specs == 1:
-            self.warn("--stack has no effect on one input.")
-        elif options.stack:
-            self.note(f"{specs} inputs are stacked, to {assembly.samples} samples")
-        if options.join and views == 1:
-            self.warn("--join has no effect on one view.")
-        if any(view.members is not None for view in assembly.inputs):
-            for view in assembly.inputs:
-                rows = view.source.shape[-2]
-                self.note(
-                    f"{', '.join(view.names)} covers {rows} of {assembly.samples} samples "
-                    f"({rows / assembly.samples:.0%})"
-                )
+def _note_outcome(
+    assembly: Assembly, specs: int, views: int, options: ReadOptions, reporter: Reporter
+) -> None:
+    if options.stack and specs == 1:
+        reporter.warn("--stack has no effect on one input.")
+    elif options.stack:
+        reporter.note(f"{specs} inputs are stacked, to {assembly.samples} samples")
+    if options.join and views == 1:
+        reporter.warn("--join has no effect on one view.")
+    if any(view.members is not None for view in assembly.inputs):
+        for view in assembly.inputs:
+            rows = view.source.shape[-2]
+            reporter.note(
+                f"{', '.join(view.names)} covers {rows} of {assembly.samples} samples "
+                f"({rows / assembly.samples:.0%})"
+            )
 
 
 def _require_sense(specs: Sequence[Spec], options: ReadOptions) -> None:
@@ -276,9 +226,6 @@ class _Tally(Budget):
         self.granted.add(round_up(self.reserved + least, MIB))
         return room
 
-    def less(self, held: int) -> Budget:
-        return replace(self, reserved=self.reserved + held)
-
 
 @contextmanager
 def opening(budget: Budget) -> Iterator[Budget]:
@@ -304,8 +251,7 @@ def open_dataset(
     A view that has fewer than `least_samples` of them is left out.
     """
     with ExitStack() as stack, opening(budget) as room:
-        reader = Reader(options, room, stack)
-        yield Assembler(reader, options, least_samples=least_samples).assemble(specs)
+        yield assemble(Reader(options, room, stack), specs, options, least_samples=least_samples)
 
 
 @contextmanager
@@ -317,8 +263,7 @@ def open_blocks(
     They have the role of features, since joining or selecting rows leaves their columns alone.
     """
     with ExitStack() as stack, opening(budget) as room:
-        reader = Reader(options, room, stack, columns)
-        yield Assembler(reader, options, blocks=True).assemble(specs)
+        yield assemble(Reader(options, room, stack, columns), specs, options, are_blocks=True)
 
 
 def describe(specs: Spec | list[str], options: ReadOptions, budget: Budget) -> dict[str, Any]:
@@ -327,7 +272,7 @@ def describe(specs: Spec | list[str], options: ReadOptions, budget: Budget) -> d
     with ExitStack() as stack:
         reader = Reader(options, budget, stack)
         try:
-            outcome = _summary(Assembler(reader, options).assemble(listed))
+            outcome = _summary(assemble(reader, listed, options))
         except MkcfError as error:
             if not reader.files:
                 raise

@@ -170,8 +170,7 @@ def require_kernel(matrices: Input, budget: Budget) -> None:
             )
         if _diagonal_end(sample, matrices.half) < 0:
             raise InputError(
-                f"{what} has a diagonal that is zero, or typically the least of its row. Say what "
-                "it is: --as distance if small means near, or --as kernel if large does."
+                f"{what} has a diagonal that is zero, or typically the least of its row. {SAY_WHAT}"
             )
 
 
@@ -327,14 +326,20 @@ def check_chunks(
     warnings = []
     for array in [source.array] if not source.is_sparse else source.parts:
         survey = array.survey()
+        stamps.append(survey and survey.stamp)
         if survey and half and not source.is_sparse:
             survey = _excusing_other_half(source, survey, half)
+        if survey is None or survey.present.all():
+            continue
         if not source.is_sparse and is_kernel:
             _require_diagonal(source, survey)
         elif source.is_sparse and array.size == source.stored:  # not its pointers
             require_entries(array, survey)
-        stamps.append(survey and survey.stamp)
-        warnings += _warn_of_gaps(array, survey)
+        warnings.append(
+            f"{array.origin}: {np.count_nonzero(~survey.present)} of {survey.present.size} chunks "
+            f"are not stored, such as chunk {_first(survey, ~survey.present)}, and read as "
+            f"{survey.fill!s:.20}. That is normal only if they held nothing else."
+        )
     return stamps, warnings
 
 
@@ -347,19 +352,7 @@ def _excusing_other_half(square: Dense, survey: ChunkSurvey, half: str) -> Chunk
     return replace(survey, present=present)
 
 
-def _warn_of_gaps(array: Array, survey: ChunkSurvey | None) -> list[str]:
-    if survey is None or survey.present.all():
-        return []
-    return [
-        f"{array.origin}: {np.count_nonzero(~survey.present)} of {survey.present.size} chunks are "
-        f"not stored, such as chunk {_first(survey, ~survey.present)}, and read as "
-        f"{survey.fill!s:.20}. That is normal only if they held nothing else."
-    ]
-
-
-def _require_diagonal(kernel: Dense, survey: ChunkSurvey | None) -> None:
-    if survey is None or survey.present.all():
-        return
+def _require_diagonal(kernel: Dense, survey: ChunkSurvey) -> None:
     _, height, width = kernel.arrange(survey.cell)
     steps = np.union1d(*(np.arange(0, kernel.shape[1], side) for side in (height, width)))
     diagonal = np.zeros_like(survey.present)

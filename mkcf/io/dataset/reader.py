@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from mkcf.errors import InputError
-from mkcf.io.dataset.conventions import find_contents, read_ids, read_table
+from mkcf.io.dataset.conventions import find_contents
 from mkcf.io.dataset.files import File, open_file
+from mkcf.io.dataset.labels import read_ids
 from mkcf.io.dataset.meaning import (
     Meaning,
     can_be_read,
@@ -23,18 +24,23 @@ from mkcf.io.dataset.meaning import (
 )
 from mkcf.io.formats import anndata
 from mkcf.io.formats.contents import Contents, FoundMatrix, IdList
+from mkcf.io.formats.edges import read_edges
+from mkcf.io.formats.frames import FrameTable
 from mkcf.io.formats.numpy import open_memory
-from mkcf.io.formats.pairs import PLINK, read_plink
-from mkcf.io.formats.text import Text
+from mkcf.io.formats.pairs import PLINK, find_form, read_pairs, read_plink
+from mkcf.io.formats.table import Table, read_features
+from mkcf.io.formats.text import Head, Text
+from mkcf.io.formats.text_table import TextTable
 from mkcf.io.ids import MATCHING_BYTES, REPEATS_BYTES, Texts, digest, locate, repeats
 from mkcf.io.sources.dense import Condensed, Dense
 from mkcf.io.sources.protocol import Input
 from mkcf.io.sources.selection import select
 from mkcf.io.sources.sparse import Sparse
-from mkcf.io.sources.tree import Array, Frame, Group, Names, Transposed, as_text, first_few, reading
+from mkcf.io.sources.tree import Array, Frame, Group, Names, as_text, first_few, reading
 from mkcf.io.specs import Spec, redact, split, stem
 from mkcf.memory import Budget
 from mkcf.options import ReadOptions
+from mkcf.progress import Reporter
 
 _TEXT_OBJECT = 128  # bytes for a short string while it is a Python object
 # The options that only some inputs heed, and which those are.
@@ -58,7 +64,7 @@ class Reading:
     stamp: dict[str, Any]  # its share of the fingerprint
 
 
-class Reader:
+class Reader(Reporter):
     """Opens inputs one at a time. It keeps what the user should be told, and counts its memory.
 
     With `columns`, the arrays are blocks between new samples and so many old ones.
@@ -80,6 +86,12 @@ class Reader:
         self.libraries: dict[str, int] = {}  # counted once, by the job's plan
         self.ids_await_stack = False  # whether --ids lists more samples than one input has
         self._heeded: set[str] = set()  # the options that have had an effect
+
+    def note(self, message: str) -> None:
+        self.notes.append(message)
+
+    def warn(self, message: str) -> None:
+        self.warnings.append(message)
 
     @property
     def remaining(self) -> Budget:
@@ -112,7 +124,7 @@ class Reader:
                 inputs.append(replace(one, ids=ids, is_ordered=contents.is_ordered))
                 arrays.append(stamp | ({"ids": ids_stamp} if matrix.ids and ids_stamp else {}))
         if contents.unused:
-            self.notes.append(f"{file.root.origin}: not used as data: {first_few(contents.unused)}")
+            self.note(f"{file.root.origin}: not used as data: {first_few(contents.unused)}")
         stamp = file.stamp | {"inside": path, "arrays": arrays, "ids": ids_stamp}
         return Reading(safe_name(stem(location)), inputs, stamp)
 
@@ -131,7 +143,7 @@ class Reader:
             value = getattr(options, name)
             if value != getattr(defaults, name) and name not in self._heeded:
                 flag = "--" + "no-" * (value is False) + name.replace("_", "-")
-                self.warnings.append(f"{flag} has no effect: no input is {kind}.")
+                self.warn(f"{flag} has no effect: no input is {kind}.")
 
     def _contents(self, file: File, path: str) -> Contents:
         options = self._options
@@ -145,7 +157,6 @@ class Reader:
             contents = found or self._table(root, "")
         self.side_files += [contents.ids.origin] if contents.ids and contents.has_id_file else []
         self.warnings += contents.warnings
-        self._heeded |= contents.heeded
         return contents
 
     def _container(self, file: File, path: str) -> Contents:
@@ -170,14 +181,29 @@ class Reader:
         return replace(contents, matrices=[found], ids=index, convention="AnnData")
 
     def _table(self, source: Any, picked: str) -> Contents:
-        is_block = self._columns is not None
+        """A block, between new samples and old ones, is never a square or a triangle."""
         options = self._options
-        return read_table(source, picked, options, self._stated_ids, self.remaining, is_block)
+        is_block = self._columns is not None
+        is_edges = options.layout == "edges"
+        stated_ids = self._stated_ids
+        self._heeded |= {"id_column", "drop_columns"}
+        if isinstance(source, Frame):
+            table: Table = FrameTable(source, self.remaining)
+        else:
+            head = Head(source, options.delimiter, self.remaining, has_pairs=is_edges)
+            form = None if is_block or is_edges else find_form(head, options)
+            if form:
+                return read_pairs(head, form, stated_ids, options)
+            table = TextTable(head, options, may_have_totals=not is_block)
+        if not is_edges:
+            return read_features(table, options, is_block, picked)
+        self._heeded.add("value_column")
+        return read_edges(table, options, stated_ids, self.remaining)
 
     def _transposed(self, contents: Contents, file: File) -> Contents:
         if contents.convention:
             self._heeded.add("transpose")
-            self.notes.append(
+            self.note(
                 f"{file.root.origin}: --transpose is ignored, as {contents.convention} itself "
                 "says which axis holds the samples"
             )
@@ -193,17 +219,8 @@ class Reader:
                 matrices.append(replace(matrix, ids=matrix.ids or side))
                 continue
             self._heeded.add("transpose")
-            turned = node.transposed() if isinstance(node, Sparse) else Transposed(node)
-            remark = ", ".join(filter(None, [matrix.remark, "transposed"]))
-            matrices.append(
-                replace(
-                    matrix,
-                    node=turned,
-                    ids=matrix.feature_names,
-                    feature_names=names or side,
-                    remark=remark,
-                )
-            )
+            turned = matrix.transposed("transposed")
+            matrices.append(replace(turned, ids=matrix.feature_names, feature_names=names or side))
         return replace(contents, matrices=matrices, ids=ids)
 
     def _input(
@@ -231,16 +248,9 @@ class Reader:
             if matrix.feature_names and ids:
                 one = self._with_columns_as_rows(one, matrix.feature_names, ids)
             self._check_pairs(one, matrix)
-        self.notes.append(_note(one, kind, matrix.remark))
-        shape = list(one.source.shape)
-        dtype = one.source.dtype.str
-        return one, {
-            "name": name,
-            "role": one.role,
-            "shape": shape,
-            "dtype": dtype,
-            "files": chunks,
-        }
+        self.note(_note(one, kind, matrix.remark))
+        layout = {"shape": list(one.source.shape), "dtype": one.source.dtype.str}
+        return one, {"name": name, "role": one.role, **layout, "files": chunks}
 
     def _with_columns_as_rows(self, square: Input, above: Array, beside: Array) -> Input:
         """Match a square's columns to its rows by name. Names that one side lacks stay in place."""
@@ -257,7 +267,7 @@ class Reader:
                 f"{places[row]} (counted from 0), and its columns cannot be matched to its rows. "
                 "Give both the same names, each once, or put them in the same order."
             )
-        self.notes.append(f"{square.source.origin}: columns are matched to rows by name")
+        self.note(f"{square.source.origin}: columns are matched to rows by name")
         return replace(square, source=select(square.source, None, places))
 
     def _survey(self, stored: Dense | Sparse, one: Input) -> list[Any]:
@@ -280,7 +290,7 @@ class Reader:
         if one.half == "either" or (is_stated and is_condensed):
             return
         if not can_be_read(one.source, self.remaining):
-            self.notes.append(f"{one.source.origin}: not checked, as one chunk exceeds the budget")
+            self.note(f"{one.source.origin}: not checked, as one chunk exceeds the budget")
         elif is_stated:
             self.warnings += doubt_pairs(one, self.remaining)
         else:
@@ -296,7 +306,7 @@ class Reader:
             ids = read_ids(location, self._options.encoding, self._stack, self.remaining)
         self._heeded.add("encoding")
         if any(all(mark in name for name in ids.texts) for mark in "\t,"):
-            self.warnings.append(
+            self.warn(
                 f"{ids.origin} seems to have several columns, but each whole line is taken for an "
                 f"id, such as {ids.texts[0]!r:.60}. To use one column, save it alone."
             )
@@ -343,11 +353,11 @@ class Reader:
         return ids, digest(ids)
 
     def _tell_of(self, ids: Texts, origin: str) -> None:
-        self.notes.append(f"{origin}: sample ids, starting with {ids[0]!r:.60}")
+        self.note(f"{origin}: sample ids, starting with {ids[0]!r:.60}")
         self.remaining.grant(f"Reading {origin}", REPEATS_BYTES * len(ids))
         repeated = repeats(ids)
         if len(repeated):
-            self.warnings.append(
+            self.warn(
                 f"{origin}: {len(repeated)} ids repeat an earlier one, such as "
                 f"{ids[repeated[0]]!r:.60}. The labels cannot be joined on them."
             )

@@ -4,7 +4,7 @@ With `--missing skip`, a row of NaN stands for a sample that a view lacks.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import compress
 
@@ -17,7 +17,7 @@ from mkcf.io.sources.protocol import DenseSource, Half, Input, Source, layer_of
 from mkcf.io.sources.row_blocks import reading_memory, unchecked_blocks
 from mkcf.io.sources.selection import rises, select
 from mkcf.memory import Budget
-from mkcf.options import Join
+from mkcf.options import ReadOptions
 from mkcf.progress import Reporter, abridged
 from mkcf.spans import round_up, spans
 from mkcf.types import Block, Mask, Positions
@@ -56,15 +56,47 @@ def members_of(view: Input) -> Positions:
     return np.arange(rows) if view.members is None else view.members.astype(np.intp)
 
 
-def covered(assembly: Assembly, how: Join | None) -> Mask:
+def choose(
+    assembly: Assembly,
+    vectors: Mapping[str, Vector],
+    options: ReadOptions,
+    least_samples: int,
+    reporter: Reporter,
+) -> Assembly:
+    """Keep what `--join` and the `vectors` of the options say, and mark the batches."""
+    if all(view.members is None for view in assembly.inputs) and not (vectors or options.batch):
+        return assembly
+    kept = covered = _covered(assembly, options.join == "inner", reporter)
+    if "keep_samples" in vectors:
+        kept = _chosen_samples(vectors["keep_samples"], assembly, covered, reporter)
+    batches = _batches(vectors["batch"], assembly, covered, kept) if "batch" in vectors else None
+    if "keep_features" in vectors:
+        views = _keep_features(vectors["keep_features"], assembly.inputs, reporter)
+        assembly = replace(assembly, inputs=views)
+    assembly = _restrict(assembly, kept, least_samples, reporter)
+    batches = assembly.origins if options.batch == "input" else batches
+    return _with_batches(assembly, batches, reporter) if batches else assembly
+
+
+def _covered(assembly: Assembly, is_inner: bool, reporter: Reporter) -> Mask:
     """Which samples are in all views, for an inner join, or else in any."""
     views = np.zeros(assembly.samples, np.int32)
     for view in assembly.inputs:
         views[members_of(view)] += 1
-    return views >= (len(assembly.inputs) if how == "inner" else 1)
+    covered = views >= (len(assembly.inputs) if is_inner else 1)
+    if not covered.any():
+        where = "every view" if is_inner else "any view"
+        raise InputError(f"None of the {assembly.samples} samples has values in {where}.")
+    if not covered.all():
+        lost = f"{np.count_nonzero(~covered)} of {assembly.samples} samples are left out"
+        if is_inner:
+            reporter.note(f"{lost}, as some view lacks them")
+        else:
+            reporter.warn(f"{lost}, as they are NaN in every view.")
+    return covered
 
 
-def restrict(assembly: Assembly, kept: Mask, least: int, reporter: Reporter) -> Assembly:
+def _restrict(assembly: Assembly, kept: Mask, least: int, reporter: Reporter) -> Assembly:
     """Only the `kept` samples, and the views that still have `least` of them.
 
     Samples without ids are named by their old positions, so that their labels can be joined back.
@@ -158,7 +190,7 @@ def _all_nan(block: Block) -> Mask:
     return np.asarray(np.diff(before) == block.shape[1])
 
 
-def chosen_samples(choice: Vector, assembly: Assembly, covered: Mask, reporter: Reporter) -> Mask:
+def _chosen_samples(choice: Vector, assembly: Assembly, covered: Mask, reporter: Reporter) -> Mask:
     """Which of the `covered` samples `--keep-samples` keeps."""
     if choice.values is None:
         ids = assembly.ids or numbered(assembly.samples)
@@ -177,7 +209,7 @@ def chosen_samples(choice: Vector, assembly: Assembly, covered: Mask, reporter: 
     return np.asarray(kept)
 
 
-def keep_features(choice: Vector, views: Sequence[Input], reporter: Reporter) -> tuple[Input, ...]:
+def _keep_features(choice: Vector, views: Sequence[Input], reporter: Reporter) -> tuple[Input, ...]:
     """The views with their chosen features. A view that the choice does not concern stays whole."""
     featured = [view for view in views if view.role == "features"]
     if not featured:
@@ -196,7 +228,7 @@ def keep_features(choice: Vector, views: Sequence[Input], reporter: Reporter) ->
     return tuple(_narrowed(v, choice, reporter) if v.role == "features" else v for v in views)
 
 
-def batches_of(labels: Vector, assembly: Assembly, covered: Mask, kept: Mask) -> Groups:
+def _batches(labels: Vector, assembly: Assembly, covered: Mask, kept: Mask) -> Groups:
     """The batch of each `kept` sample."""
     assert labels.values is not None and labels.missing is not None
     entries = _entries_of_samples(labels, assembly, [covered, kept])[kept]
@@ -212,7 +244,7 @@ def batches_of(labels: Vector, assembly: Assembly, covered: Mask, kept: Mask) ->
     return Groups(codes.astype(np.int32), Texts(map(str, names)))
 
 
-def with_batches(assembly: Assembly, batches: Groups, reporter: Reporter) -> Assembly:
+def _with_batches(assembly: Assembly, batches: Groups, reporter: Reporter) -> Assembly:
     used, codes = np.unique(batches.codes, return_inverse=True)
     batches = Groups(codes.astype(np.int32), [batches.names[code] for code in used.tolist()])
     names = abridged([f"{name:.40}" for name in batches.names])

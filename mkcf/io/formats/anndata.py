@@ -8,7 +8,7 @@ Files from before version 0.7 are presented in today's layout. They keep `obs`, 
 import math
 from collections.abc import Iterable
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from mkcf.errors import InputError
 from mkcf.io.sources.tree import (
     Array,
     ChunkSurvey,
+    Decoded,
     Frame,
     Group,
     Index,
@@ -71,14 +72,14 @@ def index(frame: Node | None) -> Array | None:
 def vector(node: Node, frame: Node | None) -> Array:
     """A plain, categorical or nullable column. A missing value reads as NaN, or as "" in text."""
     if isinstance(node, Group) and node.get("mask"):
-        return _Nullable(node)
+        return _nullable(node)
     if isinstance(node, Group) and node.get("codes"):
-        return _Categorical(node.origin, node.array("codes"), node.get("categories"))
+        return _categorical(node.origin, node.array("codes"), node.get("categories"))
     if not isinstance(node, Array) or not node.is_vector:
         raise InputError(f"{node.origin} is not a vector. Pick one with FILE::path.")
     # anndata 0.7 keeps a column's categories in a group of the frame.
     categories = member(frame, "__categories", node.origin.rpartition("/")[2])
-    return _Categorical(node.origin, node, categories) if categories else node
+    return _categorical(node.origin, node, categories) if categories else node
 
 
 class DataFrame(Frame):
@@ -104,57 +105,41 @@ class DataFrame(Frame):
         return {self._index: "" if self._index == "_index" else self._index}
 
 
-class _Encoded(Array):
-    """A vector whose values are worked out from a stored one, and are floats or text."""
+def _nullable(group: Group) -> Array:
+    stored = group.array("values")
+    mask = group.array("mask")
+    dtype, missing = (float, np.nan) if stored.is_numeric else (object, "")
 
-    def __init__(self, origin: str, stored: Array, is_numeric: bool) -> None:
-        super().__init__(
-            origin, stored.shape, np.dtype(float if is_numeric else object), stored.chunks
-        )
-        self._stored = stored
-        self._missing = np.nan if is_numeric else ""
-
-    def read_cost(self, entries: int) -> int:
-        return 2 * self._stored.read_cost(entries) + 8 * entries
-
-    def survey(self) -> ChunkSurvey | None:
-        return self._stored.survey()
-
-
-class _Nullable(_Encoded):
-    def __init__(self, group: Group) -> None:
-        values = group.array("values")
-        super().__init__(group.origin, values, values.is_numeric)
-        self._mask = group.array("mask")
-
-    def read(self, index: Index) -> NDArray[Any]:
-        values = self._stored.read(index).astype(self.dtype)
-        values[self._mask.read(index).astype(bool)] = self._missing
+    def decode(index: Index) -> NDArray[Any]:
+        values: NDArray[Any] = stored.read(index).astype(dtype)
+        values[mask.read(index).astype(bool)] = missing
         return values
 
+    return Decoded(group.origin, stored, dtype, decode)
 
-class _Categorical(_Encoded):
-    is_category = True
 
-    def __init__(self, origin: str, codes: Array, categories: Node | None) -> None:
-        if categories is None:
-            raise damaged(origin, "it has no categories")
-        self._categories = vector(categories, None)
-        super().__init__(origin, codes, self._categories.dtype.kind in "bf")
+def _categorical(origin: str, stored: Array, categories: Node | None) -> Array:
+    if categories is None:
+        raise damaged(origin, "it has no categories")
+    names = vector(categories, None)
+    is_numeric = names.dtype.kind in "bf"
 
-    @cached_property
-    def _values(self) -> NDArray[Any]:
+    @cache
+    def values() -> NDArray[Any]:
         """The value of each code. The code -1 takes the last."""
-        names = self._categories.entries(2**12)
-        return np.array(
-            [*(names if self.is_numeric else map(as_text, names)), self._missing], self.dtype
-        )
+        if is_numeric:
+            return np.array([*names.entries(2**12), np.nan], float)
+        return np.array([*map(as_text, names.entries(2**12)), ""], object)
 
-    def read(self, index: Index) -> NDArray[Any]:
-        codes = self._stored.read(index)
-        if codes.size and not -1 <= codes.min() <= codes.max() < self._categories.size:
-            raise damaged(self.origin, "a code has no category")
-        return np.asarray(self._values[codes])
+    def decode(index: Index) -> NDArray[Any]:
+        codes = stored.read(index)
+        if codes.size and not -1 <= codes.min() <= codes.max() < names.size:
+            raise damaged(origin, "a code has no category")
+        return np.asarray(values()[codes])
+
+    column = Decoded(origin, stored, float if is_numeric else object, decode)
+    column.is_category = True
+    return column
 
 
 def modernized(node: Node) -> Node:

@@ -3,7 +3,7 @@
 import itertools
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from mkcf.errors import InputError
 from mkcf.io.ids import Texts
@@ -11,7 +11,7 @@ from mkcf.io.sources import limits
 from mkcf.io.sources.dense import Triangle
 from mkcf.io.sources.protocol import Half
 from mkcf.io.sources.sparse import Sparse, decode
-from mkcf.io.sources.tree import Array, Group, Names, Node, Opaque, first_few
+from mkcf.io.sources.tree import Array, Group, Names, Node, Opaque, Transposed, first_few
 from mkcf.options import Role
 from mkcf.types import Positions
 
@@ -33,6 +33,10 @@ class FoundMatrix:
     triangle: Triangle | None = None  # if the node is a vector that holds one
     role: Role | None = None  # where the format settles it
 
+    def transposed(self, remark: str) -> "FoundMatrix":
+        node = self.node.transposed() if isinstance(self.node, Sparse) else Transposed(self.node)
+        return replace(self, node=node, remark=", ".join(filter(None, [self.remark, remark])))
+
 
 @dataclass(frozen=True)
 class Contents:
@@ -44,7 +48,6 @@ class Contents:
     has_id_file: bool = False  # whether the ids come from a file beside this one
     is_table: bool = False  # then the ids name its rows, even if the samples are its columns
     is_ordered: bool = True  # whether the samples have an order that the file's maker chose
-    heeded: frozenset[str] = frozenset()  # the options that had a bearing on it
 
 
 class IdList(Names):

@@ -51,11 +51,8 @@ class EdgeList(Sparse):
     def transposed(self) -> "EdgeList":
         return self
 
-    def _block(
-        self, values: NDArray[Any], columns: NDArray[Any], pointers: NDArray[Any]
-    ) -> csr_array:
-        parts = values.copy(), columns.copy(), (pointers - pointers[0]).astype(np.int32)
-        return csr_array(parts, shape=(len(pointers) - 1, self.shape[1]))
+    def _tidied(self, block: csr_array) -> csr_array:
+        return block
 
 
 class Numbering:
@@ -84,14 +81,19 @@ class Numbering:
         return numbers
 
     def _claim(self, keys: NDArray[np.int64]) -> Positions:
-        """Each key's slot: the first from its own on that holds it, or was free."""
-        slots = keys & (len(self._keys) - 1)
+        """Each key's slot: the first that holds it or was free, in growing steps from its own."""
+        mask = len(self._keys) - 1
+        slots = keys & mask
         waiting = np.flatnonzero(self._keys[slots] != keys)
+        step = 0
         while len(waiting):
-            lucky = waiting[self._keys[slots[waiting]] == _FREE]
-            self._keys[slots[lucky]] = keys[lucky]
-            waiting = waiting[self._keys[slots[waiting]] != keys[waiting]]
-            slots[waiting] = (slots[waiting] + 1) & (len(self._keys) - 1)
+            wanted = keys[waiting]
+            tried = (slots[waiting] + step) & mask
+            slots[waiting] = tried
+            is_free = self._keys[tried] == _FREE
+            self._keys[tried[is_free]] = wanted[is_free]
+            waiting = waiting[self._keys[tried] != wanted]
+            step += 1
         return slots
 
     def _grow(self) -> None:
@@ -163,7 +165,6 @@ def read_edges(
         Names(origin, ids),
         warnings=table.warnings,
         is_ordered=bool(stated_ids) or all(map(str.isdecimal, ids)),
-        heeded=frozenset(["id_column", "drop_columns", "value_column"]),
     )
 
 

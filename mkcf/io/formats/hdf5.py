@@ -6,7 +6,7 @@ import operator
 from collections import ChainMap
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,9 +17,11 @@ from numpy.typing import NDArray
 
 from mkcf.errors import InputError
 from mkcf.io.binary import BinaryFile
+from mkcf.io.formats.matlab import cell_array, characters
 from mkcf.io.sources import limits
 from mkcf.io.sources.dense import DEFAULT_FILL
 from mkcf.io.sources.raw import RawArray, Unpacked, file_stamp, inflate, inflate_into, read_part
+from mkcf.io.sources.sparse import Compressed
 from mkcf.io.sources.tree import (
     Array,
     ChunkSurvey,
@@ -28,6 +30,7 @@ from mkcf.io.sources.tree import (
     Node,
     Opaque,
     Shape,
+    Transposed,
     as_text,
     by_chunk,
     chunk_grid,
@@ -325,3 +328,35 @@ class Hdf5Array(Array):
                 if source.size < wanted.entries:
                     raise damaged(self.origin, f"its source {origin} has shrunk")
                 yield Hdf5Array(source, origin)
+
+
+class MatlabStruct(Hdf5Group):
+    """A MATLAB v7.3 file, or a struct in it. Axes are reversed, and cells are references."""
+
+    is_matlab = True
+
+    def names(self) -> Iterable[str]:
+        return (name for name in super().names() if not name.startswith("#"))
+
+    def wrap(self, member: Any, origin: str) -> Node:
+        kind = as_text(member.attrs.get("MATLAB_class", ""))
+        if "MATLAB_object_decode" in member.attrs or kind == "function_handle":
+            return Opaque(origin, f"a MATLAB {kind} object")
+        if "MATLAB_empty" in member.attrs or ("MATLAB_sparse" in member.attrs and len(member) < 3):
+            return Opaque(origin, "empty")
+        if "MATLAB_sparse" in member.attrs:
+            data, rows, pointers = map(Hdf5Group(member, origin).array, ("data", "ir", "jc"))
+            shape = member.attrs["MATLAB_sparse"], pointers.size - 1
+            return Compressed(origin, shape, data, rows, pointers, by_rows=False)
+        if isinstance(member, h5py.Group):
+            return MatlabStruct(member, origin)
+        array = Hdf5Array(member, origin)
+        if kind == "char":
+            return characters(Transposed(array))
+        if h5py.check_ref_dtype(member.dtype):
+            array.survey()
+            return cell_array(origin, array.size, partial(self._cell, member))
+        return Transposed(array)
+
+    def _cell(self, cells: h5py.Dataset, number: int, origin: str) -> Node:
+        return self.wrap(cells.file[cells[np.unravel_index(number, cells.shape)]], origin)

@@ -1,13 +1,14 @@
 """Matrix Market, parsed once into a temporary file."""
 
 from collections.abc import Iterator
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from mkcf.errors import InputError
-from mkcf.io.binary import PIECE, BinaryFile
+from mkcf.io.binary import BinaryFile
 from mkcf.io.formats.text import Text
 from mkcf.io.scratch import ScratchFile
 from mkcf.io.sources.raw import RawArray
@@ -15,6 +16,7 @@ from mkcf.io.sources.sparse import Coordinates
 from mkcf.io.sources.tree import Array, Index, Node, Transposed, damaged, extent
 
 BANNER = "%%matrixmarket"
+_LINES = 2**14  # parsed at once
 
 
 def open_mtx(text: Text) -> Node:
@@ -41,18 +43,12 @@ def open_mtx(text: Text) -> Node:
 
 def _numbers(lines: Iterator[str], record: np.dtype[Any], count: int) -> Iterator[NDArray[Any]]:
     found = 0
-    while batch := list(_batch(lines)):
+    for first in lines:
+        batch = np.loadtxt(chain([first], islice(lines, _LINES)), record, ndmin=1, comments=None)
         found += len(batch)
-        yield np.loadtxt(batch, record, ndmin=1, comments=None)
+        yield batch
     if found != count:
         raise ValueError(f"it has {found:,} entries where its header says {count:,}")
-
-
-def _batch(lines: Iterator[str]) -> Iterator[str]:
-    size = 0
-    while size < PIECE and (line := next(lines, None)):
-        size += len(line)
-        yield line
 
 
 def _coordinates(

@@ -127,8 +127,7 @@ def read_pairs(head: Head, form: Form, ids: IdList | None, options: ReadOptions)
     sides = " and ".join(["above"] * bool(above) + ["at the side"] * bool(beside))
     told.append("PHYLIP" if form.count else f"names {sides}" if sides else "no names")
     found = FoundMatrix("", matrix, False, above, ", ".join(told), is_pairs=True, triangle=triangle)
-    heeded = frozenset(["id_column", "drop_columns"])
-    return Contents([found], beside or above, warnings=warnings, heeded=heeded)
+    return Contents([found], beside or above, warnings=warnings)
 
 
 def _count_samples(
@@ -391,11 +390,8 @@ def read_plink(
     name = PlinkName.of(origin)
     if name is None or (text and not name.has_ids()):
         return None
-    ids = (
-        read_plink_ids(Text(name.id_file, name.id_file, options.encoding))
-        if name.has_ids()
-        else None
-    )
+    id_file = Text(name.id_file, name.id_file, options.encoding)
+    ids = read_plink_ids(id_file) if name.has_ids() else None
     known = ids or stated_ids
     if known is None:
         raise InputError(f"{origin} needs its ids. Put {name.id_file} beside it, or give --ids.")

@@ -446,7 +446,6 @@ def read_features(table: Table, options: ReadOptions, is_block: bool, picked: st
         Names(table.origin, ids) if any(ids) else None,
         unused=[table.name(i) for i in roles.columns if lists and not picked and i not in lists],
         warnings=table.warnings,
-        heeded=frozenset(["id_column", "drop_columns"]),
         is_table=True,
     )
 

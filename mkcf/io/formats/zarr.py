@@ -14,12 +14,12 @@ import operator
 import re
 import warnings
 import zlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import lru_cache, partial
 from operator import lt
-from typing import Any, NoReturn, TypeAlias
+from typing import Any, NoReturn
 
 import google_crc32c
 import numcodecs
@@ -67,7 +67,6 @@ _BUFFERS = MIB // 2
 _OWN_COPIES = 2
 _ZARR_COPIES = 6
 _NETWORK_COPIES = 2
-Fetch: TypeAlias = Callable[[str, slice], bytes | None]  # part of a file, or None if it is absent
 
 _ABSENT = 2**64 - 1  # in a shard's index
 _ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
@@ -134,7 +133,7 @@ class ZarrArray(Array):
         self._chunks = None
         if self.shape and self.dtype.kind in "biufT":
             with suppress(UnusualCodecs):
-                self._chunks = ChunkReader(array, lambda k, s: files.read(join(array.path, k), s))
+                self._chunks = ChunkReader(array, files)
 
     @property
     def dimensions(self) -> Sequence[str | None]:
@@ -172,7 +171,7 @@ class ZarrArray(Array):
         if not self.shape:
             return None
         cell = self._array.shards or self._array.chunks
-        key_of = self._key
+        key_of = self._array.metadata.encode_chunk_key
         present = np.zeros(chunk_grid(self.origin, self.shape, cell), bool)
         expected = map(key_of, itertools.product(*map(range, present.shape)))
         stored = digest = 0
@@ -187,9 +186,6 @@ class ZarrArray(Array):
         limits.check_expansion(self.origin, stored, self.size * self.dtype.itemsize)
         stamp = {"bytes": stored, "sizes_and_times": f"{digest:064x}"[:32]}
         return ChunkSurvey(cell, present, key_of, self._array.fill_value or 0, stamp)
-
-    def _key(self, position: Shape) -> str:
-        return self._array.metadata.encode_chunk_key(position)
 
 
 def _copy(packed: memoryview, out: NDArray[np.uint8]) -> None:
@@ -238,9 +234,9 @@ class UnusualCodecs(Exception):
 class ChunkReader:
     """Fetches and decodes an array's chunks, from shards too."""
 
-    def __init__(self, array: "zarr.Array[Any]", fetch: Fetch) -> None:
+    def __init__(self, array: "zarr.Array[Any]", files: Files) -> None:
         self._array = array
-        self._fetch = fetch
+        self._files = files
         self._per_shard: Shape = ()
         metadata: dict[str, Any] = array.metadata.to_dict()
         if array.metadata.zarr_format == 2:
@@ -274,6 +270,9 @@ class ChunkReader:
         self._index = lru_cache(maxsize=max(1, 2**20 // size))(partial(self._read_index, span))
         return settings["codecs"]
 
+    def _fetch(self, key: str, span: slice) -> bytes | None:
+        return self._files.read(join(self._array.path, key), span)
+
     def _read_index(self, span: slice, key: str) -> NDArray[np.uint64] | None:
         packed = self._fetch(key, span)
         if packed is None:
@@ -284,19 +283,10 @@ class ChunkReader:
         """Fill a C-contiguous array with a whole chunk."""
         # No codec makes a chunk much larger, so no more than this is read of a damaged file.
         limit = limits.FREE_BYTES if self._is_text else 2 * out.nbytes + 4096
-        file = position
-        inner = None
-        if self._per_shard:
-            file, inner = (tuple(part.tolist()) for part in np.divmod(position, self._per_shard))
+        file = tuple(map(operator.floordiv, position, self._per_shard)) or position
         key = self._array.metadata.encode_chunk_key(file)
         try:
-            if inner is None:
-                packed = self._fetch(key, slice(None, limit))
-            elif (index := self._index(key)) is None or index[inner][0] == _ABSENT:
-                packed = None
-            else:
-                start, size = index[inner].tolist()
-                packed = self._fetch(key, slice(start, start + min(size, limit)))
+            packed = self._packed(key, position, limit)
             if packed is None:
                 out[...] = self._array.fill_value or out.dtype.type()
             else:
@@ -305,6 +295,17 @@ class ChunkReader:
             raise
         except (ValueError, RuntimeError, EOFError, IndexError, zlib.error) as error:
             raise ValueError(f"in {key}, {error}") from error
+
+    def _packed(self, key: str, position: Shape, limit: int) -> bytes | None:
+        """A chunk's bytes, which are its whole file or a part of a shard."""
+        if not self._per_shard:
+            return self._fetch(key, slice(None, limit))
+        index = self._index(key)
+        inner = tuple(map(operator.mod, position, self._per_shard))
+        start, size = (_ABSENT, 0) if index is None else index[inner].tolist()
+        if start == _ABSENT:
+            return None
+        return self._fetch(key, slice(start, start + min(size, limit)))
 
     def _decode(self, packed: memoryview, out: NDArray[Any]) -> None:
         if not self._is_text:

@@ -281,9 +281,9 @@ class _Http(_Remote):
                 )
             pieces = []
             size = 0
-            while size < limit and (piece := await response.content.readany()):
-                pieces.append(piece)
-                size += len(piece)
+            while size < limit and not response.content.at_eof():
+                pieces.append(await response.content.readany())
+                size += len(pieces[-1])
             return _Response(response.headers, b"".join(pieces))
 
     def _fetch(self, key: str, span: slice) -> bytes:
@@ -336,5 +336,6 @@ class _Http(_Remote):
 
         keys = iter(expected)
         with ThreadPoolExecutor(_SIZE_REQUESTS) as pool:
-            while some := list(itertools.islice(keys, _SIZE_REQUESTS)):
+            for first in keys:
+                some = [first, *itertools.islice(keys, _SIZE_REQUESTS - 1)]
                 yield from filter(None, pool.map(ask, some))

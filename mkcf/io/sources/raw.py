@@ -41,7 +41,10 @@ class Unpacked(ScratchFile):
         # A read that comes within the padding of the end goes on to it, to verify the checksum.
         goal = end if end + 8 < self.size else self.size + 1
         with self._lock:
-            while self._done < goal and (piece := next(self._pieces, None)) is not None:
+            while self._done < goal:
+                piece = next(self._pieces, None)
+                if piece is None:
+                    break
                 self._done = self.write(np.frombuffer(piece, np.uint8), self._done)
             if self._done > self.size:
                 raise ValueError("it unpacks to more than its stated size")

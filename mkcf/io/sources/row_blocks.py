@@ -11,8 +11,9 @@ from scipy.sparse import csr_array, vstack
 from mkcf.errors import InputError
 from mkcf.io.scratch import ScratchFile
 from mkcf.io.sources.protocol import DenseSource, Source, SparseSource
-from mkcf.io.sources.sparse import native, row_cuts
+from mkcf.io.sources.sparse import Runs, native, row_cuts
 from mkcf.io.sources.tree import reading
+from mkcf.spans import length, spans
 from mkcf.types import Block
 
 DENSE_ENTRIES = 2**19
@@ -104,72 +105,39 @@ def _cost(source: DenseSource, tile: int) -> int:
 
 def _dense(source: DenseSource, memory: int) -> Iterator[NDArray[Any]]:
     _, rows, columns = source.shape
-    bands = _Bands(source, memory)
-    step = _block_rows(source)
-    for top in range(0, rows, step):
-        block = np.empty((min(step, rows - top), columns), native(source.dtype))
+    bands = Runs(_bands(source, memory), source.dtype, columns)
+    for span in spans(rows, _block_rows(source)):
         with reading(source.origin):
-            bands.fill(block, top)
+            block = bands.take(length(span))
         yield block
 
 
-class _Bands:
-    """Holds one full-width band of chunks at a time: in memory if it fits, else on disk."""
+def _tile_shape(source: DenseSource, memory: int) -> tuple[int, int]:
+    """Whole chunks: of the full width if that fits, and otherwise as wide as does."""
+    _, rows, columns = source.shape
+    _, height, width = source.chunks
 
-    def __init__(self, source: DenseSource, memory: int) -> None:
-        _, rows, columns = source.shape
-        _, self._height, self._width = source.chunks
-        self._source = source
-        self._top = 0
-        self._bottom = 0
+    def fits(height: int, width: int) -> bool:
+        return _cost(source, min(height, rows) * min(width, columns)) <= memory
 
-        def fits(height: int, width: int) -> bool:
-            return _cost(source, min(height, rows) * min(width, columns)) <= memory
+    if fits(height, columns):
+        while 2 * height * columns <= DENSE_ENTRIES and fits(2 * height, columns):
+            height *= 2
+        return height, columns
+    while height * width < _TILE_ENTRIES and width < columns and fits(height, 2 * width):
+        width *= 2
+    return height, width
 
-        if fits(self._height, columns):
-            self._width = columns
-            while 2 * self._height * columns <= DENSE_ENTRIES and fits(2 * self._height, columns):
-                self._height *= 2
-        while self._height * self._width < _TILE_ENTRIES and self._width < columns:
-            if not fits(self._height, 2 * self._width):
-                break
-            self._width *= 2
-        self._file = ScratchFile() if self._width < columns else None
-        self._band = np.empty(0)
 
-    def fill(self, out: NDArray[Any], top: int) -> None:
-        while len(out):
-            if top == self._bottom:
-                self._advance()
-            count = min(len(out), self._bottom - top)
-            self._copy(out[:count], top - self._top)
-            out = out[count:]
-            top = top + count
-
-    def _strips(self) -> Iterator[tuple[slice, int]]:
-        """The columns of each tile of the band, and its offset in the file."""
-        columns = self._source.shape[2]
-        itemsize = self._source.dtype.itemsize
-        for left in range(0, columns, self._width):
-            yield slice(left, min(left + self._width, columns)), left * self._height * itemsize
-
-    def _advance(self) -> None:
-        self._top = self._bottom
-        self._bottom = min(self._top + self._height, self._source.shape[1])
-        for columns, offset in self._strips():
-            self._band = np.empty(0)  # freed before the next is read
-            self._band = self._source.read(slice(0, 1), slice(self._top, self._bottom), columns)[0]
-            if self._file:
-                step = max(1, DENSE_ENTRIES // 4 // self._width)  # writing may copy
-                for row in range(0, len(self._band), step):
-                    lines = self._band[row : row + step].astype(self._source.dtype, order="C")
-                    offset = self._file.write(lines, offset)
-
-    def _copy(self, out: NDArray[Any], row: int) -> None:
-        if not self._file:
-            out[:] = self._band[row : row + len(out)]
-            return
-        for columns, offset in self._strips():
-            strip = np.empty(out[:, columns].shape, self._source.dtype)
-            self._file.read_into(strip, offset + row * strip[0].nbytes)
-            out[:, columns] = strip
+def _bands(source: DenseSource, memory: int) -> Iterator[NDArray[Any]]:
+    """Whole rows. Tiles that are narrower wait on disk until their band is complete."""
+    _, rows, columns = source.shape
+    height, width = _tile_shape(source, memory)
+    for band in spans(rows, height):
+        if width >= columns:
+            yield source.read(slice(0, 1), band, slice(0, columns))[0]
+            continue
+        with ScratchFile() as file:
+            tiles = [file.put(source.read(slice(0, 1), band, s)[0]) for s in spans(columns, width)]
+            for span in spans(length(band), max(1, _block_rows(source) // 2)):
+                yield np.hstack([tile[span] for tile in tiles])

@@ -95,10 +95,12 @@ class Sparse(SparseSource):
     def _block(
         self, values: NDArray[Any], columns: NDArray[Any], pointers: NDArray[Any]
     ) -> csr_array:
-        """Repeated entries add up, as in SciPy."""
         starts = (pointers - pointers[0]).astype(np.int32)
         parts = values.astype(self.dtype), columns.astype(np.int32), starts
-        block = csr_array(parts, shape=(len(pointers) - 1, self.shape[1]))
+        return self._tidied(csr_array(parts, shape=(len(pointers) - 1, self.shape[1])))
+
+    def _tidied(self, block: csr_array) -> csr_array:
+        """Repeated entries add up, as in SciPy."""
         if not block.has_canonical_format:
             block.data = block.data.astype(np.float64 if self.dtype.kind == "f" else np.int64)
             block.sum_duplicates()
@@ -111,7 +113,12 @@ class Sparse(SparseSource):
 
     def read_cost(self, entries: int) -> int:
         working = min(self.stored, max(entries, self.shape[1])) * (40 + 4 * self.dtype.itemsize)
-        return working + 8 * self.shape[0] + sum(_Reader.cost(a, entries) for a in self.parts)
+        pieces = sum(part.read_cost(part.step(entries // 4)) for part in self.parts)
+        return working + 8 * self.shape[0] + pieces
+
+    def _runs(self, entries: int) -> list["Runs"]:
+        """Each of the parts from its start. No chunk is read twice."""
+        return [Runs(part.pieces(entries // 4), part.dtype) for part in self.parts]
 
 
 class Compressed(Sparse):
@@ -142,7 +149,7 @@ class Compressed(Sparse):
     def _lines(self, entries: int) -> Iterator[tuple[int, Triples]]:
         """Runs of rows (of columns, in CSC): the first one's number; pointers, indices, values."""
         pointers = self._pointers()
-        data, indices = (_Reader(part, entries) for part in self.parts[:2])
+        data, indices, _ = self._runs(entries)
         for first, last in pairwise(row_cuts(pointers, entries)):
             count = int(pointers[last] - pointers[first])
             limit = max(entries, 2 * self.shape[self._by_rows])
@@ -184,7 +191,7 @@ class Coordinates(Sparse):
         return Coordinates(self.origin, self.shape[::-1], data, columns, rows)
 
     def triples(self, entries: int) -> Iterator[Triples]:
-        data, rows, columns = (_Reader(part, entries) for part in self.parts)
+        data, rows, columns = self._runs(entries)
         for start in range(0, self.stored, entries):
             count = min(entries, self.stored - start)
             yield rows.take(count), columns.take(count), data.take(count)
@@ -195,23 +202,20 @@ def _check_parts(origin: str, data: Array, *indices: Array) -> None:
         raise damaged(origin, "its indices are not vectors of integers")
 
 
-class _Reader:
-    """Hands out a vector in runs of any length, reading each chunk once."""
+class Runs:
+    """Hands out the rows of some pieces in runs of any length. It holds one piece at a time."""
 
-    def __init__(self, array: Array, entries: int) -> None:
-        self._pieces = array.pieces(entries // 4)
-        self._rest = np.empty(0, array.dtype)
-
-    @staticmethod
-    def cost(array: Array, entries: int) -> int:
-        return array.read_cost(array.step(entries // 4))
+    def __init__(self, pieces: Iterator[NDArray[Any]], dtype: np.dtype[Any], *row: int) -> None:
+        """`row` is the shape of a row, unless the pieces are vectors."""
+        self._pieces = pieces
+        self._nothing = self._rest = np.empty((0, *row), native(dtype))
 
     def take(self, count: int) -> NDArray[Any]:
-        out = np.empty(count, native(self._rest.dtype))
+        out = np.empty((count, *self._nothing.shape[1:]), self._nothing.dtype)
         done = 0
         while done < count:
             if not len(self._rest):
-                self._rest = self._rest.copy()  # lets go of the last piece before the next is read
+                self._rest = self._nothing  # lets go of the last piece before the next is read
                 self._rest = next(self._pieces)
             step = min(count - done, len(self._rest))
             out[done : done + step] = self._rest[:step]

@@ -268,6 +268,26 @@ class Names(Strings):
         self.texts = texts
 
 
+class Decoded(Array):
+    """A vector of floats or text, whose values `decode` works out from those of a stored one."""
+
+    def __init__(
+        self, origin: str, stored: Array, dtype: type, decode: Callable[[Index], NDArray[Any]]
+    ) -> None:
+        super().__init__(origin, stored.shape, np.dtype(dtype), stored.chunks)
+        self._stored = stored
+        self._decode = decode
+
+    def read(self, index: Index) -> NDArray[Any]:
+        return self._decode(index)
+
+    def read_cost(self, entries: int) -> int:
+        return 2 * self._stored.read_cost(entries) + 8 * entries
+
+    def survey(self) -> ChunkSurvey | None:
+        return self._stored.survey()
+
+
 class Transposed(Array):
     """An array with its axes reversed."""
 

@@ -21,8 +21,8 @@ from mkcf.core.neighbors.precomputed import (
 )
 from mkcf.core.voting import NEW_ROWS, Nearest
 from mkcf.errors import InputError
-from mkcf.io.dataset.conventions import read_ids
-from mkcf.io.dataset.loading import Assembler, Dataset, opening
+from mkcf.io.dataset.labels import read_ids
+from mkcf.io.dataset.loading import Dataset, assemble, opening
 from mkcf.io.dataset.reader import Reader, Reading
 from mkcf.io.formats.edges import EdgeList
 from mkcf.io.ids import ABSENT, MATCHING_BYTES, Texts, locate, repeats
@@ -119,7 +119,7 @@ def open_hits(
     """Lists of edges, as blocks between the ids that the store lacks and those that it has."""
     with ExitStack() as stack, opening(budget) as room:
         reader = _HitsReader(options, room, stack, store)
-        yield Assembler(reader, options, blocks=True).assemble(specs)
+        yield assemble(reader, specs, options, are_blocks=True)
 
 
 @dataclass(frozen=True)
