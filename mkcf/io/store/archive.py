@@ -40,11 +40,13 @@ class ArchiveWriter:
         path.mkdir(parents=True)
         self.path = path
         self._arrays: dict[str, _ArrayWriter] = {}
+        self._ended: set[str] = set()
 
     def append(
         self, name: str, values: NDArray[Any], most_rows: int, chunk_rows: int | None = None
     ) -> None:
         """Add rows to an array. The first ones make it, and give it their type and width."""
+        assert name not in self._ended, f"{name} is written twice"
         if name not in self._arrays:
             row_shape = values.shape[1:]
             chunk_rows = chunk_rows or CHUNK_BYTES // (values.itemsize * math.prod(row_shape) or 1)
@@ -56,6 +58,7 @@ class ArchiveWriter:
         """Write the last chunk of these arrays, which frees it. They can take no more rows."""
         for name in names:
             self._arrays[name].flush()
+        self._ended.update(names)
 
     def put(self, name: str, values: NDArray[Any]) -> None:
         self.append(name, values, len(values))

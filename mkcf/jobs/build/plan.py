@@ -191,6 +191,7 @@ def _open(
     context = replace(context, room=context.room - held_memory(view))
     if dot:  # A dot product, unlike a distance, changes with the origin.
         embedding = replace(embedding, center=None)
+        context = replace(context, keep_points=None)  # The store keeps the centred points.
         points = ScratchPoints(view, embedding, context, keeps_zeros=True, keeps_copies=True)
         return exact.ExactSearch(points, context, Ranking(view.names[0], "dot"))
     keeps_zeros = options.metric == "euclidean" or PRESETS[options.preset].published_kernels
