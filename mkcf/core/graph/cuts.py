@@ -59,7 +59,7 @@ class Cutter:
         if not given_up:
             return self._largest(tree.ends_after(standing), clusters)
 
-        cut = self._largest(np.union1d(tree.ends_after(standing), self._groups), len(standing) + 1)
+        cut = self._largest(tree.ends_after(standing, tree.apart), len(standing) + 1)
         is_group_end = np.isin(cut.ends, self._groups)
         is_waiting = is_group_end[:-1] & is_group_end[1:] & ~cut.is_core
         waiting_sizes = self._sizes(cut.ends) * is_waiting
@@ -70,8 +70,7 @@ class Cutter:
     def natural(self, level: int, clouds: list[int]) -> Cut:
         """A level with every group that stands apart as a cluster, and these groups left whole."""
         level = min(level, 1 + int(np.count_nonzero(self.tree.smaller >= self._min_size)))
-        splits = self._splits(level)
-        ends = np.union1d(self.tree.ends_after(splits), self._groups)
+        ends = self.tree.ends_after(self._splits(level), self.tree.apart)
         is_core = self._largest(ends, level).is_core
         group = np.searchsorted(self._groups, ends[:-1], side="right") - 1
         is_divided = np.bincount(group, is_core) > 1

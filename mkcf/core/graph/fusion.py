@@ -122,7 +122,8 @@ class Array:
             is_edge = self._is_edge(block)
             self.has_list[rows] = is_edge[:, 0]
             self._edge_counts[rows] += width
-            np.add.at(self._edge_counts, block.indices[is_edge], 1)
+            # With a number of another type, this is many times slower.
+            np.add.at(self._edge_counts, block.indices[is_edge], np.int32(1))
             self._best = max(self._best, float(block.scores[:, 0].max()))
             is_edge[np.arange(rows.start, rows.stop) % stride > 0] = False
             taken.append(_pairs(rows, block, is_edge))

@@ -264,8 +264,7 @@ def _votes(
     order = np.lexsort((places, edges["row"]))
     voters = edges[order]
     voters["column"] = places[order]
-    apart = tree.ends(tree.apart)
-    all_ends = (np.union1d(tree.ends_after(_splits(tree, count)), apart) for count in counts)
+    all_ends = (tree.ends_after(_splits(tree, count), tree.apart) for count in counts)
     return [_closest(voters, runs(ends)) for ends in all_ends]
 
 

@@ -63,9 +63,12 @@ class Tree:
         borders = np.sort(self.borders[:splits])
         return np.concatenate([[0], borders, [len(self.order)]], dtype=np.int32)
 
-    def ends_after(self, splits: Positions) -> Indices:
-        """Of the pieces, after these splits, all weaker ones, and those of unlinked groups."""
-        return self.ends(max(int(splits.max(initial=-1)) + 1, self.unlinked))
+    def ends_after(self, splits: Positions, least: int = 0) -> Indices:
+        """Of the pieces, after these splits, all weaker ones, and at least the first so many.
+
+        Groups that nothing links are always split.
+        """
+        return self.ends(max(int(splits.max(initial=-1)) + 1, self.unlinked, least))
 
     def weakest_splits(self, clusters: int, least: float, least_apart: float = 0) -> Positions:
         """The first splits that give so many clusters, each of `least` nodes if that can be.

@@ -11,7 +11,7 @@ from mkcf.spans import spans
 
 def graph_of(affinity, gain=1, room=2**30, threads=1):
     """`gain` is a number, or one for each edge above the diagonal."""
-    upper = coo_array(triu(affinity, 1))
+    upper = triu(coo_array(affinity), 1)
     edges = make_edges(upper.row, upper.col, upper.data, upper.data * gain)
     counts = np.bincount(edges["row"], minlength=upper.shape[0])
     workspace = Workspace(Pool(threads), threads, room, ScratchFile)

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from scipy.sparse import block_diag, coo_array
+from scipy.sparse import coo_array
 from sklearn.metrics import adjusted_rand_score
 
 from mkcf.core.graph import tree as trees
@@ -57,7 +57,7 @@ def test_a_star_takes_few_rounds():
 
 def test_partitions_are_completed_first_and_bridges_join_what_the_edges_do_not():
     # Four linked pairs of nodes. Edges join pairs 0 and 1 strongly, and a bridge joins 0 and 2.
-    affinity = block_diag([[[0, 1], [1, 0]]] * 4).toarray().astype(float)
+    affinity = np.kron(np.eye(4), [[0, 1], [1, 0]])
     affinity[1, 2] = affinity[2, 1] = 9
     pairs = np.arange(8, dtype=np.int32) // 2
     tree = grow(graph_of(affinity), [pairs], lambda _: make_edges(*np.int32([[0], [4]]), 0.1, 0.1))
