@@ -1,7 +1,7 @@
 """Threads for compiled loops and BLAS, which both release the GIL."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from functools import cache
@@ -52,7 +52,7 @@ class Pool:
                 future.cancel()
             wait(running)
 
-    def prefetch(self, items: Iterator[Item]) -> Iterator[Item]:
+    def prefetch(self, items: Iterator[Item]) -> Generator[Item, None, None]:
         """The items, each made by a worker while the caller uses the one before."""
         if self.threads == 1:
             yield from items
@@ -64,7 +64,8 @@ class Pool:
                 upcoming = self._executor.submit(list, islice(items, 1))
                 yield made.pop()
         finally:
-            wait([upcoming])
+            if not upcoming.cancel():
+                wait([upcoming])
 
     def run(
         self, function: Callable[[Item], Any], items: Iterable[Item], threads: int | None = None

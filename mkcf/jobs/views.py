@@ -7,6 +7,7 @@ grows with the number of rows.
 
 import math
 from collections.abc import Iterable, Iterator
+from contextlib import closing
 from dataclasses import dataclass, replace
 from itertools import compress
 from typing import TypeAlias
@@ -103,21 +104,22 @@ def fit_view(
     source, reporter = view.source, runtime.reporter
     spare = max(0, room - fitting_memory(view))
     threads = min(runtime.pool.threads, 1 + spare // (2 * block_memory(source)))
-    next_block = block_memory(source) if threads > 1 else 0
-    reading = reading_memory(source) + spare - next_block
+    # With threads, one reads a block while another copies the last, and a third surveys one more.
+    reading = reading_memory(source) + spare - (2 * block_memory(source) if threads > 1 else 0)
     donors = _donors_if_needed(view, reading, reporter) if may_have_gaps(view) else None
 
     def read() -> Iterator[Block]:
         blocks = row_blocks(source, reading)
-        blocks = map(donors.fill, blocks) if donors else blocks
-        return runtime.pool.prefetch(blocks) if next_block else blocks
+        return pool.prefetch(map(donors.fill, blocks) if donors else blocks)
 
     with (
+        Pool(threads) as pool,
         ScratchFile(writer.path if writer else None) as scratch,
         reporter.stage(f"Reading {source.origin}"),
     ):
         blocks = writer.copy_features(source, read()) if writer and options.features else read()
-        survey = _survey(view, blocks, scratch)
+        with closing(pool.prefetch(blocks)) as blocks:
+            survey = _survey(view, blocks, scratch)
         if survey.largest_magnitude > EXTREME * survey.usual_magnitude:
             survey = _without_extreme_rows(survey, source, read(), reporter)
         release_freed_memory()
@@ -126,8 +128,7 @@ def fit_view(
         about = {"embedding": is_embedding(survey.statistics, rows)}
         embedding = _scaled(source, survey, rows, choice, options)
         del rows
-        with Pool(threads) as pool:
-            embedding = _placed(embedding, view, survey, options, pool)
+        embedding = _placed(embedding, view, survey, options, pool)
         if view.batches and has_batches(view):
             embedding = _corrected(embedding, source, view.batches, survey, reporter)
     reason = f"{choice.reason}, so " if choice.reason else ""

@@ -77,16 +77,13 @@ class Tally(NamedTuple):
     def add(self, block: Block) -> Floats:
         """Count these rows in. Returns the largest magnitude in each of them."""
         rows, features = block.shape
-        if isinstance(block, csr_array):
-            starts = block.indptr.astype(np.int64)
-            columns = block.indices.astype(np.int32)
-            values = block.data.astype(np.float64)
-        else:
-            starts = features * np.arange(rows + 1)
-            columns = np.tile(np.arange(features, dtype=np.int32), rows)
-            values = block.astype(np.float64, order="C").ravel()
+        values = values_of(block).astype(np.float64, order="C").ravel()
         magnitudes = np.zeros(rows)
-        _add(self, starts, columns, values, magnitudes)
+        if isinstance(block, csr_array):
+            columns = block.indices.astype(np.int32, copy=False)
+            _add(self, block.indptr.astype(np.int64), columns, values, magnitudes)
+        else:
+            _add(self, features * np.arange(rows + 1), None, values, magnitudes)
         return magnitudes
 
     def finish(self, samples: int) -> Statistics:
@@ -107,12 +104,18 @@ class Tally(NamedTuple):
 
 @compiled
 def _add(
-    tally: Tally, starts: NDArray[np.int64], columns: Indices, values: Floats, magnitudes: Floats
+    tally: Tally,
+    starts: NDArray[np.int64],
+    columns: Indices | None,
+    values: Floats,
+    magnitudes: Floats,
 ) -> None:
+    """Without `columns`, the rows are dense."""
     for row in range(len(magnitudes)):
-        largest = 0.0
-        for entry in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
-            column, value = np.uint32(columns[entry]), values[entry]
+        largest, first = 0.0, np.uint64(starts[row])
+        for entry in range(first, np.uint64(starts[row + 1])):
+            column = np.uint32(entry - first) if columns is None else np.uint32(columns[entry])
+            value = values[entry]
             if value == 0:
                 continue
             count = tally.nonzero[column] + 1
@@ -162,7 +165,9 @@ class Scaling:
         if "library" in self.arrays:
             _divide_rows(block, block.sum(axis=1) / self.arrays["library"])
             np.log1p(values, out=values)
-        if self.scale == "sqrt":
+        if self.scale == "sqrt" and values.min(initial=0) >= 0:
+            np.sqrt(values, out=values)
+        elif self.scale == "sqrt":
             roots = np.abs(values)
             np.copysign(np.sqrt(roots, out=roots), values, out=values)
         if self.scale in ("unit", "tfidf"):

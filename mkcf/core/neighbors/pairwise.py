@@ -160,7 +160,8 @@ def compare(
         index, rule = InvertedIndex.of(csr_array(b.points)), _Rule(a.dot, triangle=a is b)
         if linking:
             places = places[linking.order(len(places))]
-        _scan(SparseRows.of(a.points), places, index, _Side.of(a), _Side.of(b), rule, linking)
+        sides = _Side.of(a), _Side.of(b, slice(None))
+        _scan(SparseRows.of(a.points), places, index, *sides, rule, linking)
         return
     x, y = a.points, b.points
     sketched = a.sketches is not None and b.sketches is not None
@@ -222,9 +223,12 @@ class _Side(NamedTuple):
     floors: Reals  # each list's last score, side by side so that testing them vectorises
 
     @classmethod
-    def of(cls, panel: Panel, rows: slice = slice(None)) -> "_Side":
-        indices, scores, _ = panel.lists.take(rows)
-        return cls(panel.samples[rows], panel.offsets[rows], indices, scores, scores[:, -1].copy())
+    def of(cls, panel: Panel, rows: slice | None = None) -> "_Side":
+        """Some rows, as the columns of a tile; or all, as its rows, which need no `floors`."""
+        own = rows or slice(None)
+        indices, scores, _ = panel.lists.take(own)
+        floors = scores[: len(scores) if rows else 0, -1].copy()
+        return cls(panel.samples[own], panel.offsets[own], indices, scores, floors)
 
 
 class _Rule(NamedTuple):
