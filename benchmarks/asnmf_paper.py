@@ -149,7 +149,7 @@ def convergence(sets=DENSE, seeds=3):
     figure.savefig(FIGURE, dpi=100)
 
 
-def default(sets=DENSE, seeds=5):
+def default(sets=DENSE, seeds=1):
     variants = {
         "the start alone (`--max-iter 0`)": {"max_iter": 0},
         "asnmf-srp": {},
