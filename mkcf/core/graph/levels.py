@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mkcf.core.graph.cuts import Cut, Cutter, attach
-from mkcf.core.graph.edges import NO_GROUP, Edges, Graph, join, row_end
+from mkcf.core.graph.edges import NO_GROUP, TINY, Edges, Graph, join, row_end
 from mkcf.core.graph.tree import Tree, grow, runs, speck_size
 from mkcf.core.graph.tuning import (
     CHANCE_DEPTH,
@@ -22,6 +22,7 @@ from mkcf.core.graph.tuning import (
     DIFFERENT,
     LEVEL_STEP,
     MANY_EDGES,
+    OWN_VOTE,
     TESTED,
     THRIFT,
 )
@@ -39,6 +40,7 @@ class Level(NamedTuple):
     clusters: int  # less the specks
     stability: float  # the mean ARI between the clusters of two halves
     merit: float  # 0 if the halves of one cloud would agree as well
+    together: float  # the chance that two samples are in one cluster
 
 
 def halvings_for(graph: Graph) -> int:
@@ -72,8 +74,8 @@ def judge(
     agreement = np.zeros(len(inner))
     for _ in range(halvings if len(inner) and len(edges) else 0):
         is_first = draw(graph.nodes // 2)
-        first = _votes(graph, groups, is_first, edges, inner)
-        second = _votes(graph, groups, ~is_first, edges, inner)
+        first = _half_labels(graph, groups, is_first, edges, inner)
+        second = _half_labels(graph, groups, ~is_first, edges, inner)
         agreement += list(map(partial(_rand_index, of_probes), first, second))
     stability, smoothed = np.ones((2, len(counts)))
     if inner:
@@ -82,7 +84,7 @@ def judge(
         smoothed[is_inner] = _smoothed(stability[is_inner], inner)
 
     measures = [_measure(tree, graph, edges, count) for count in counts]
-    inside, modularity, size = np.transpose(measures)
+    inside, modularity, size, together = np.transpose(measures)
     # Halves agree by chance: on small clusters, and in few dimensions, where degrees vary little.
     least, small, flat = CHANCE_STABILITY
     chance = np.maximum(least, small / np.sqrt(size) + min(flat / cutter.spread**2, 1 / 2))
@@ -90,17 +92,23 @@ def judge(
     # Clusters that no edge joins pay nothing for their number.
     thrift = np.array(counts) ** -np.minimum(1 - inside, THRIFT)
     merit = np.cbrt(beyond_chance) * modularity * thrift
-    return list(map(Level, counts, stability.tolist(), merit.tolist()))
+    return list(map(Level, counts, stability.tolist(), merit.tolist(), together.tolist()))
 
 
 def choose(tree: Tree, levels: Sequence[Level]) -> Level:
-    """The best level among those that keep apart what stands apart.
+    """The level that agrees best with the good ones, among those that keep groups apart.
 
-    Of levels within 1% of each other it is the finest, since a split costs less than a merger.
+    Merit often has a broad top, on which the seed would pick the highest point. So the levels vote.
     """
     candidates = _fine_enough(tree, levels)
-    best = max(level.merit for level in candidates)
-    return [level for level in candidates if level.merit >= 0.99 * best][-1 if best else 0]
+    _, stability, merit, together = np.transpose(candidates)
+    votes = merit**2 * stability
+    # Of two nested clusterings, the adjusted Rand index follows from their pairs alone.
+    finer, coarser = np.minimum.outer(together, together), np.maximum.outer(together, together)
+    by_chance = finer * coarser
+    agreement = (finer - by_chance) / np.maximum((finer + coarser) / 2 - by_chance, TINY)
+    np.fill_diagonal(agreement, 1)
+    return candidates[np.argmax(agreement @ votes * votes**OWN_VOTE)]
 
 
 def _fine_enough(tree: Tree, levels: Sequence[Level]) -> list[Level]:
@@ -236,23 +244,25 @@ def _natural_counts(tree: Tree) -> list[int]:
     return sorted(counts)
 
 
-def _measure(tree: Tree, graph: Graph, edges: Edges, count: int) -> tuple[float, float, float]:
-    """Of a level: the share of these edges' affinity within its pieces, its modularity, and the
-    size of a typical sample's piece.
+def _measure(tree: Tree, graph: Graph, edges: Edges, count: int) -> tuple[float, ...]:
+    """Of a level: the share of these edges' affinity within its pieces, its modularity, the size of
+    a typical sample's piece, and the chance that two samples share a piece.
     """
     ends = tree.ends_after(_splits(tree, count))
     sizes = np.diff(ends).astype(np.float64)
     typical = float(np.exp(np.average(np.log(sizes), weights=sizes)))
+    together = float(sizes @ (sizes - 1)) / max(1, graph.nodes * (graph.nodes - 1))
     if not len(edges):
-        return 1, 0, typical
+        return 1, 0, typical, together
     pieces = runs(ends)
     is_inside = pieces[edges["row"]] == pieces[edges["column"]]
     inside = float(np.average(is_inside, weights=edges["affinity"].astype(np.float64)))
     volume = np.add.reduceat(graph.degree, ends[:-1], dtype=np.float64)
-    return inside, max(0.0, inside - float(np.sum((volume / volume.sum()) ** 2))), typical
+    modularity = max(0.0, inside - float(np.sum((volume / volume.sum()) ** 2)))
+    return inside, modularity, typical, together
 
 
-def _votes(
+def _half_labels(
     graph: Graph, groups: Labels, half: Mask, edges: Edges, counts: Sequence[int]
 ) -> list[Labels]:
     """At each level of a half's own tree, the piece to which each row of the edges is closest."""

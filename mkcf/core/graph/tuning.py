@@ -48,6 +48,8 @@ LEVEL_STEP = 1.15
 CHANCE_STABILITY = (0.15, 0.5, 0.008)
 # Merit falls with this power of the number of clusters.
 THRIFT = 0.05
+# The votes that a level gets are multiplied by its own vote to this power.
+OWN_VOTE = 1 / 3
 # A choice is clear if its halves agree this well, and no other level has this share of its merit.
 CLEAR = 0.85
 # Two levels differ if one has this many times the clusters of the other.
