@@ -15,14 +15,16 @@ from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
+import numpy as np
+
 from mkcf.errors import InputError, UsageError, missing_extra
 from mkcf.io.binary import BinaryFile
 from mkcf.io.formats import matlab, mtx, numpy, tenx
 from mkcf.io.formats.anndata import modernized
-from mkcf.io.formats.pairs import PLINK, open_plink_binary
+from mkcf.io.formats.pairs import PLINK_NAME
 from mkcf.io.formats.text import Text
 from mkcf.io.formats.zarr_files import Files, Folder, Zip, open_url
-from mkcf.io.sources.raw import file_stamp
+from mkcf.io.sources.raw import RawArray, file_stamp
 from mkcf.io.sources.sparse import decode
 from mkcf.io.sources.tree import Array, Group, Node, Opaque, listing
 from mkcf.io.specs import Spec, is_url, redact, split
@@ -130,9 +132,8 @@ def _open_by_content(
         return "HDF5", hdf5.Hdf5Group(root, origin)
     if head[124:128] in (b"\x00\x01IM", b"\x01\x00MI"):
         return "MATLAB v5", matlab.open_mat(file, origin)
-    matrix = open_plink_binary(file, origin)
-    if matrix:
-        return PLINK, matrix
+    if origin.endswith(".bin") and PLINK_NAME.fullmatch(origin):  # which has no header
+        return "PLINK", RawArray(origin, file, 0, (file.size,), np.dtype(np.uint8))
     text = Text(path, origin, encoding)
     if next(text.lines(), "").lower().startswith(mtx.BANNER):
         return "Matrix Market", tenx.with_barcodes(mtx.open_mtx(text), text)

@@ -19,7 +19,7 @@ from mkcf.io.dataset.files import File, Watch, open_file
 from mkcf.io.formats import anndata
 from mkcf.io.formats.contents import IdList, walk
 from mkcf.io.formats.frames import FrameTable
-from mkcf.io.formats.pairs import PlinkName, read_plink_ids
+from mkcf.io.formats.pairs import PLINK_NAME, read_plink_ids
 from mkcf.io.formats.table import ID_NAME, TOTAL_NAME, Roles, Table
 from mkcf.io.formats.text import MISSING, Head, Text, is_number
 from mkcf.io.formats.text_table import HeaderInDoubt, TextTable
@@ -91,31 +91,20 @@ def read_labels(
 ) -> Labelling:
     """`column`, or FILE::column, picks a column of a table or a member of a group."""
     with _opened(spec, options.encoding) as (file, path):
-        if not isinstance(file.root, Text | Frame):
-            return _from_container(file, path, column, Budget())
-        table = _open_table(file.root, options, column or path, Budget())
-        return _from_table(table, options, column or path, "--column")
+        return _labels_in(file, path, column, options, "--column", Budget())
 
 
 def read_vector(
     spec: str, flag: str, encoding: str, budget: Budget, may_be_list: bool = False
 ) -> Vector:
     """The vector that a flag names: in a table, the only column beside the ids, or FILE::column."""
-    options = ReadOptions(encoding=encoding)
     with _opened(spec, encoding) as (file, path):
         root = file.root
         if isinstance(root, Text) and may_be_list and not path:
             budget.grant(f"Reading {root.origin}", 8 * root.most_lines())
             if not _are_booleans(root):
                 return Vector(root.origin, Texts(root.names()), None)
-        if isinstance(root, Text | Frame):
-            try:
-                table = _open_table(root, options, path, budget)
-            except HeaderInDoubt:  # These flags have no --header, and the count will show an error.
-                table = _open_table(root, replace(options, header=True), path, budget)
-            found = _from_table(table, options, path, flag)
-        else:
-            found = _from_container(file, path, None, budget)
+        found = _labels_in(file, path, None, ReadOptions(encoding=encoding), flag, budget)
     return Vector(found.origin, found.ids, found.values, found.missing)
 
 
@@ -124,7 +113,7 @@ def read_captions(spec: str, options: ReadOptions, budget: Budget) -> tuple[Labe
     texts = Texts()
     with _opened(spec, options.encoding) as (file, path):
         if isinstance(file.root, Text | Frame):
-            table = _open_table(file.root, options, path, budget)
+            table = _open_table(file.root, options, path, "--captions", budget)
             ids = _read_column(table, options, path, "--captions", texts.extend)[2]
         else:
             vector, ids = _find_vector(file, path, None, budget)
@@ -172,7 +161,18 @@ def labels_from_values(values: ArrayLike, origin: str) -> Labelling:
     return Labelling(origin, None, _strings(array), np.array(missing), ())
 
 
-def _open_table(source: Text | Frame, options: ReadOptions, column: str, budget: Budget) -> Table:
+def _labels_in(
+    file: File, path: str, column: str | None, options: ReadOptions, flag: str, budget: Budget
+) -> Labelling:
+    if not isinstance(file.root, Text | Frame):
+        return _from_container(file, path, column, budget)
+    table = _open_table(file.root, options, column or path, flag, budget)
+    return _from_table(table, options, column or path, flag)
+
+
+def _open_table(
+    source: Text | Frame, options: ReadOptions, column: str, flag: str, budget: Budget
+) -> Table:
     """A first row that names the `column` to be read is a header."""
     if isinstance(source, Frame):
         return FrameTable(source, budget)
@@ -180,7 +180,9 @@ def _open_table(source: Text | Frame, options: ReadOptions, column: str, budget:
     try:
         return TextTable(head, options)
     except HeaderInDoubt:
-        if not column or is_number(column.removeprefix("#")):
+        # The other flags have no --header, and the count will show an error.
+        has_option = flag in ("--column", "--captions")
+        if has_option and (not column or is_number(column.removeprefix("#"))):
             raise
         return TextTable(head, replace(options, header=True))
 
@@ -195,10 +197,7 @@ def _read_column(
     """Give `keep` the cells of the column that `flag` means. Returns that column, and the ids."""
     picked = table.find(stated, flag) if stated else None
     roles = Roles(table, options, picked)
-    is_labels = flag == "--column"
-    column = roles.labels(
-        picked, flag if is_labels else f"{flag} {table.origin}::COLUMN", is_labels
-    )
+    column = roles.labels(picked, flag)
     is_own = _is_own(table)
     ids = Texts()
     count = 0
@@ -322,7 +321,7 @@ def read_ids(location: str, encoding: str, stack: ExitStack, budget: Budget) -> 
     if not isinstance(text, Text):
         raise InputError(f"--ids {text.origin} is not text. Give a file with one id a line.")
     budget.grant(f"Reading {text.origin}", (MATCHING_BYTES + 8) * text.most_lines())
-    if PlinkName.of(location):
+    if PLINK_NAME.fullmatch(location):
         return read_plink_ids(text)
     if Path(location).name == "ids.txt" and Path(location).with_name("export.json").is_file():
         return IdList(text.origin, Texts(unescape(line[:-1]) for line in text.lines()))

@@ -30,6 +30,7 @@ from mkcf.spans import round_up
 
 # What the extras add to the process, with some margin. gcsfs is measured on import only.
 _LIBRARIES = {"hdf5plugin": 10 * MIB, "aiohttp": 16 * MIB, "s3fs": 24 * MIB, "gcsfs": 56 * MIB}
+_PYARROW = 64 * MIB  # its code, and what its allocator keeps
 _POSITION_BYTES = 32  # for each row of an assembled view: its selections, its place and its batch
 # Inputs are opened before the compiler starts, so this much of the baseline is free for them.
 FREE = 48 * MIB
@@ -102,7 +103,7 @@ def assemble(
         fingerprint={"inputs": [reading.stamp for reading in readings], "read": read, **stamps},
         notes=tuple(reader.notes),
         warnings=tuple(reader.warnings),
-        held=reader.held + sum(reader.libraries.values()) + _memory(assembly, inputs),
+        held=reader.held + _memory(assembly, inputs, reader.files),
         watch=watch,
     )
 
@@ -201,7 +202,7 @@ def _named_apart(inputs: list[Input], stems: list[str]) -> list[Input]:
     return inputs
 
 
-def _memory(assembly: Assembly, read: Sequence[Input]) -> int:
+def _memory(assembly: Assembly, read: Sequence[Input], files: Sequence[File]) -> int:
     """What the data set holds beyond what the reader has counted."""
     counted = {id(part) for one in read for part in (one.source, one.ids, one.feature_names)}
     lists = assembly.ids, *(view.feature_names for view in assembly.inputs)
@@ -209,6 +210,7 @@ def _memory(assembly: Assembly, read: Sequence[Input]) -> int:
     is_plain = not assembly.batches and all(id(v.source) in counted for v in assembly.inputs)
     positions = 0 if is_plain else _POSITION_BYTES * sum(sum(o.source.shape[-2:]) for o in read)
     libraries = sum(size for name, size in _LIBRARIES.items() if name in sys.modules)
+    libraries += _PYARROW * any(file.format == "Parquet" for file in files)
     return names + positions + libraries
 
 

@@ -27,7 +27,7 @@ from mkcf.io.formats.contents import Contents, FoundMatrix, IdList
 from mkcf.io.formats.edges import read_edges
 from mkcf.io.formats.frames import FrameTable
 from mkcf.io.formats.numpy import open_memory
-from mkcf.io.formats.pairs import PLINK, find_form, read_pairs, read_plink
+from mkcf.io.formats.pairs import find_form, read_pairs, read_plink
 from mkcf.io.formats.table import Table, read_features
 from mkcf.io.formats.text import Head, Text
 from mkcf.io.formats.text_table import TextTable
@@ -83,7 +83,6 @@ class Reader(Reporter):
         self.notes: list[str] = []
         self.warnings: list[str] = []
         self.held = 0  # bytes that stay in memory while the inputs are open
-        self.libraries: dict[str, int] = {}  # counted once, by the job's plan
         self.ids_await_stack = False  # whether --ids lists more samples than one input has
         self._heeded: set[str] = set()  # the options that have had an effect
 
@@ -148,7 +147,7 @@ class Reader(Reporter):
     def _contents(self, file: File, path: str) -> Contents:
         options = self._options
         root = file.root
-        if path or not (isinstance(root, Text) or file.format == PLINK):
+        if path or not (isinstance(root, Text) or file.format == "PLINK"):
             contents = self._container(file, path)
         else:
             text = root if isinstance(root, Text) else None
@@ -166,7 +165,6 @@ class Reader(Reporter):
         if isinstance(root, Frame):
             contents = self._table(root, path)
             self.held += root.held
-            self.libraries |= root.libraries
             return contents
         index = anndata.index(picked)
         if not isinstance(picked, Group) or not index:

@@ -126,9 +126,14 @@ def read_edges(
     roles = Roles(table, options)
     ends, are_named = roles.ends()
     value = roles.edge_values(ends)
-    _require_role(table, value, options)
-    families = [family for family in map(roles.family_of, ends) if family is not None]
-    families = families if len(families) == 2 and not stated_ids else []
+    if value is None and options.role == "distance":
+        raise InputError(f"{origin} has no column of distances. Leave out --as distance.")
+    if value is not None and options.role is None:
+        raise InputError(
+            f"{origin} has values in column {table.name(value)}. Say what they are: "
+            "--as distance if small means near, or --as kernel if large does."
+        )
+    families = [] if stated_ids else roles.families(ends)
     file = ScratchFile()
     numbering = Numbering()
     numbers = [] if value is None else [value]
@@ -152,7 +157,7 @@ def read_edges(
     if not are_named:
         _require_varied_ends(edges, roles, ends)
     if not table.header and options.header is None:
-        table.warnings += _doubt_first_row(table, edges, value is None)
+        _doubt_first_row(table, edges, value is None)
     table.warnings += _doubt_role(edges, options)
     told = [
         f"{edges.stored:,} edges",
@@ -166,16 +171,6 @@ def read_edges(
         warnings=table.warnings,
         is_ordered=bool(stated_ids) or all(map(str.isdecimal, ids)),
     )
-
-
-def _require_role(table: Table, value: int | None, options: ReadOptions) -> None:
-    if value is None and options.role == "distance":
-        raise InputError(f"{table.origin} has no column of distances. Leave out --as distance.")
-    if value is not None and options.role is None:
-        raise InputError(
-            f"{table.origin} has values in column {table.name(value)}. Say what they are: "
-            "--as distance if small means near, or --as kernel if large does."
-        )
 
 
 def _edges_of(table: Table, rows: Rows, numbering: Numbering, skips_missing: bool) -> NDArray[Any]:
@@ -255,17 +250,17 @@ def _require_varied_ends(edges: EdgeList, roles: Roles, ends: list[int]) -> None
             raise roles.no_end(end, "one value throughout")
 
 
-def _doubt_first_row(table: Table, edges: EdgeList, has_no_values: bool) -> Iterator[str]:
-    """A warning if it could be pandas' default names, or two words that no other edge has."""
+def _doubt_first_row(table: Table, edges: EdgeList, has_no_values: bool) -> None:
+    """Warn if it could be pandas' default names, or two words that no other edge has."""
     row = [cell for column in range(table.width) for cell in table.cells(column)[:1]]
     is_alone = False
     if has_no_values:
         ends = np.concatenate(next(edges.triples(1))[:2])
         is_alone = sum(np.isin(some[:2], ends).sum() for some in edges.triples(_JUDGED_EDGES)) == 2
     if is_alone or row == ["0", "1", "2"]:
-        yield (
-            f"{edges.origin}: its first row ({', '.join(row)[:80]}) is read as an edge. If it is a "
-            "header, add --header; if not, --no-header."
+        table.warn(
+            f"its first row ({', '.join(row)[:80]}) is read as an edge. "
+            "If it is a header, add --header; if not, --no-header."
         )
 
 

@@ -5,7 +5,6 @@ The last two are known by their names, and shaped by their id files.
 
 import itertools
 import re
-from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -26,7 +25,7 @@ from mkcf.io.sources.dense import Triangle
 from mkcf.io.sources.raw import RawArray
 from mkcf.io.sources.tree import Names
 from mkcf.memory import Budget
-from mkcf.options import ReadOptions, Role
+from mkcf.options import ReadOptions
 from mkcf.types import Floats
 
 _SIDE = 64  # of the corner by which a file is judged
@@ -35,8 +34,8 @@ _WRAPPED_VALUE_BYTES = 512  # for each value of a row that is put together from 
 _TITLES = 8  # the most rows above a triangle
 _PLAIN = re.compile(r"(?ai)-?\d+([.,]\d*)?(e[-+]?\d+)?")
 _PROOF = 6  # rows that must each be one longer or shorter than the last
-PLINK = "PLINK"
-_PLINK_NAME = re.compile(r"(.*\.(rel|grm|king|mibs|m?dist))(\.gz|\.zst|\.bin|\.sp|\.id)?")
+_JUDGED_ROWS = 1000  # whose ends show whether a triangle has a diagonal
+PLINK_NAME = re.compile(r"(.*\.(rel|grm|king|mibs|m?dist))(\.gz|\.zst|\.bin|\.sp|\.id)?")
 
 
 @dataclass(frozen=True)
@@ -86,7 +85,7 @@ def read_pairs(head: Head, form: Form, ids: IdList | None, options: ReadOptions)
     origin = head.origin
     file = ScratchFile()
     names = Texts()
-    row_ends = _RowEnds()
+    row_ends: list[list[float]] = []
     parser = Parser(origin, head.delimiter, True, ". Correct it, or give the --delimiter.")
     length = form.first_length - form.growth
     rows = 0
@@ -103,7 +102,8 @@ def read_pairs(head: Head, form: Form, ids: IdList | None, options: ReadOptions)
         if form.count and options.role == "distance":
             values[values == -1] = np.inf  # PHYLIP's mark for a pair too far apart to measure
         file.append(values)
-        row_ends.add(values[::-1] if form.growth > 0 else values)
+        if len(values) > 1 and len(row_ends) < _JUDGED_ROWS:
+            row_ends.append(values[[-1, -2] if form.growth > 0 else [0, 1]].tolist())
         names.extend(map(str.strip, row[: form.is_named]))
     longest = max(form.first_length, length)
     if (form.count or rows) != rows or (form.growth < 0 and length > 1):
@@ -136,25 +136,29 @@ def _count_samples(
     stated: int | None,
     ids: IdList | None,
     name_counts: Sequence[int],
-    row_ends: "_RowEnds",
+    row_ends: list[list[float]],
 ) -> tuple[int, list[str]]:
     """A triangle has as many samples as its longest row has values, or one more with no diagonal.
 
     Returns their number, and any warning that it is in doubt.
     """
-    likelier_first = [longest, longest + 1][:: 1 if row_ends.suggest_diagonal() else -1]
+    ends, besides = np.reshape(row_ends, (-1, 2)).T
+    seems_diagonal = _seem_diagonal(ends, besides)
+    # Samples in a row along a curve look like a diagonal too, but not like a constant one.
+    is_diagonal = seems_diagonal and max(ends.tolist()) - min(ends.tolist()) < 1e-4
+    likelier_first = [longest, longest + 1] if seems_diagonal else [longest + 1, longest]
     if stated in likelier_first:
         return stated, []
     for samples in likelier_first:
         if ids and ids.for_samples(samples):
-            if samples > longest and row_ends.show_constant_diagonal():
+            if samples > longest and is_diagonal:
                 raise InputError(
                     f"The rows of {origin} end on a diagonal, so it has {longest} samples, but "
                     f"{ids.origin} has {ids.size} ids. If the first is a header, remove it."
                 )
             return samples, []
     samples = next((n for n in name_counts if n in likelier_first), likelier_first[0])
-    is_sure = samples in name_counts or samples > longest or row_ends.show_constant_diagonal()
+    is_sure = samples in name_counts or samples > longest or is_diagonal
     if is_sure and samples == likelier_first[0]:
         return samples, []
     return samples, [
@@ -167,33 +171,16 @@ def _place(line: int, at: int) -> str:
     return f"line {line}, value {at + 1}"
 
 
-class _RowEnds:
+def _seem_diagonal(ends: Floats, besides: Floats) -> bool:
     """Whether the rows of a triangle end on its diagonal, judged by the values beside those ends.
 
     In any kernel, K_ij is at most the mean of K_ii and K_jj. In any distance, it is at least that.
     """
-
-    def __init__(self) -> None:
-        self._ends = array("d")
-        self._besides = array("d")
-
-    def add(self, from_the_end: Floats) -> None:
-        if len(from_the_end) > 1 and len(self._ends) < 1000:
-            self._ends.append(from_the_end[0])
-            self._besides.append(from_the_end[1])
-
-    def suggest_diagonal(self) -> bool:
-        ends = np.array(self._ends)
-        besides = np.array(self._besides)
-        with np.errstate(invalid="ignore"):
-            means = (ends[1:] + ends[:-1]) / 2
-        # The entry that two rows share lies in the later row, or in the earlier one.
-        tallies = [((means > v).sum(), (means < v).sum()) for v in (besides[1:], besides[:-1])]
-        return any(20 * min(tally) < max(tally) for tally in tallies)
-
-    def show_constant_diagonal(self) -> bool:
-        """Samples in a row along a curve look like a diagonal too, but not like a constant one."""
-        return self.suggest_diagonal() and max(self._ends) - min(self._ends) < 1e-4
+    with np.errstate(invalid="ignore"):
+        means = (ends[1:] + ends[:-1]) / 2
+    # The entry that two rows share lies in the later row, or in the earlier one.
+    tallies = [((means > v).sum(), (means < v).sum()) for v in (besides[1:], besides[:-1])]
+    return any(20 * min(tally) < max(tally) for tally in tallies)
 
 
 def _phylip(head: Head) -> Form | None:
@@ -355,51 +342,27 @@ def _is_symmetric(rows: Sequence[Row]) -> bool:
     return is_varied and np.allclose(values, values.T, 1e-3, 0, equal_nan=True)
 
 
-@dataclass(frozen=True)
-class PlinkName:
-    """What the name of such a file tells."""
-
-    id_file: str
-    kind: str
-    suffix: str
-
-    @classmethod
-    def of(cls, path: str) -> "PlinkName | None":
-        found = _PLINK_NAME.fullmatch(path)
-        return cls(f"{found[1]}.id", found[2], found[3] or "") if found else None
-
-    @property
-    def role(self) -> Role:
-        return "distance" if self.kind.endswith("dist") else "kernel"
-
-    def has_ids(self) -> bool:
-        return Path(self.id_file).is_file()
-
-
-def open_plink_binary(file: BinaryFile, origin: str) -> RawArray | None:
-    """The bytes of a binary matrix, which has no header."""
-    name = PlinkName.of(origin)
-    is_binary = name is not None and name.suffix == ".bin"
-    return RawArray(origin, file, 0, (file.size,), np.dtype(np.uint8)) if is_binary else None
-
-
 def read_plink(
     origin: str, text: Text | None, options: ReadOptions, stated_ids: IdList | None, budget: Budget
 ) -> Contents | None:
     """None unless the file is one of PLINK's or GCTA's. `text` is None for a binary one."""
-    name = PlinkName.of(origin)
-    if name is None or (text and not name.has_ids()):
+    name = PLINK_NAME.fullmatch(origin)
+    if name is None:
         return None
-    id_file = Text(name.id_file, name.id_file, options.encoding)
-    ids = read_plink_ids(id_file) if name.has_ids() else None
+    stem, kind, suffix = name.groups()
+    id_file = f"{stem}.id"
+    has_ids = Path(id_file).is_file()
+    if text and not has_ids:
+        return None
+    ids = read_plink_ids(Text(id_file, id_file, options.encoding)) if has_ids else None
     known = ids or stated_ids
     if known is None:
-        raise InputError(f"{origin} needs its ids. Put {name.id_file} beside it, or give --ids.")
-    own = ReadOptions(name.role, missing=options.missing)
+        raise InputError(f"{origin} needs its ids. Put {id_file} beside it, or give --ids.")
+    own = ReadOptions("distance" if kind.endswith("dist") else "kernel", missing=options.missing)
     if text is None:
         contents = Contents([_shape_binary(origin, known)])
-    elif name.kind == "grm":  # GCTA's lists of pairs. The sparse one counts from 0, and omits N.
-        is_sparse = name.suffix == ".sp"
+    elif kind == "grm":  # GCTA's lists of pairs. The sparse one counts from 0, and omits N.
+        is_sparse = suffix == ".sp"
         numbers = IdList(known.origin, Texts(str(i + (not is_sparse)) for i in range(known.size)))
         own = replace(own, layout="edges", id_column="1,2", value_column="3" if is_sparse else "4")
         contents = read_edges(TextTable(Head(text, None, budget), own), own, numbers, budget)
@@ -409,7 +372,7 @@ def read_plink(
         if form is None:
             raise InputError(f"{origin} is neither a square nor a triangle. Is it whole?")
         contents = read_pairs(head, form, known, own)
-    found = replace(contents.matrices[0], role=name.role)
+    found = replace(contents.matrices[0], role=own.role)
     if not found.half:  # The lower half is there in every form, and `square0` has no other.
         found = replace(found, half="upper" if options.layout == "upper" else "lower")
     return Contents([found], ids, warnings=contents.warnings, has_id_file=True)

@@ -18,10 +18,10 @@ from numpy.typing import NDArray
 
 from mkcf.errors import InputError
 from mkcf.io.binary import PIECE, BinaryFile
+from mkcf.io.sources.sparse import Runs
 from mkcf.io.sources.tree import Array, Frame, Index, Node, Opaque, Strings, inside
 from mkcf.memory import MIB
 
-_LIBRARY = 64 * MIB  # pyarrow's code, and what its allocator keeps
 _FOOTER_GROWTH = 16  # pyarrow's objects take up to so many times the footer's bytes
 _USUAL_PAGE = 2 * MIB  # most writers aim at 1 MiB
 _PAGE_COPIES = 4  # compressed, decompressed, decoded, and the page before it
@@ -42,7 +42,6 @@ class Parquet(Frame):
             raise EOFError("it ends early")
         footer = int(self.raw.read(self.raw.size - 8, 1, "<u4")[0])
         self.held = _FOOTER_GROWTH * min(footer, self.raw.size)
-        self.libraries = {"pyarrow": _LIBRARY}
 
     @cached_property
     def file(self) -> Any:
@@ -170,19 +169,11 @@ class Column(Array):
             rows[~valid] = np.nan
         return rows
 
-    def values(self) -> NDArray[Any]:
-        return self.read(tuple(slice(0, length) for length in self.shape)).ravel()
-
     def read(self, index: Index) -> NDArray[Any]:
-        rows = index[0]
-        top = 0
-        found = [np.empty((0, *self.shape[1:]), self.dtype)]
-        for piece in self.pieces(min(rows.stop * math.prod(self.shape[1:]), _BATCH_ENTRIES)):
-            found.append(piece[max(0, rows.start - top) : rows.stop - top].copy())
-            top += len(piece)
-            if top >= rows.stop:
-                break
-        return np.concatenate(found)[:, *index[1:]]
+        """It holds all the rows above too, so it is only for the first few."""
+        stop = index[0].stop
+        runs = Runs(self.pieces(stop * math.prod(self.shape[1:])), self.dtype, *self.shape[1:])
+        return runs.take(stop)[index].astype(self.dtype)
 
     def read_cost(self, entries: int) -> int:
         pages = max(map(self._page_bytes, self._chunks), default=0)

@@ -98,6 +98,9 @@ class Table(ABC):
         """What had to be guessed of the table's form."""
         return []
 
+    def warn(self, message: str) -> None:
+        self.warnings.append(f"{self.origin}: {message}")
+
     def find(self, name: str, flag: str) -> int:
         """A column by its name, in any letter case, or else by its number from 1 or as #1."""
         digits = name.removeprefix("#")
@@ -109,9 +112,9 @@ class Table(ABC):
         if header.count(name) == 1:
             named = header.index(name)
             if number not in (None, named + 1):
-                self.warnings.append(
-                    f"{self.origin}: {flag} {name} takes the column with that name, which is "
-                    f"number {named + 1}. For column number {number}, write '#{number}'."
+                self.warn(
+                    f"{flag} {name} takes the column with that name, which is number {named + 1}. "
+                    f"For column number {number}, write '#{number}'."
                 )
             return named
         if number is None:
@@ -188,8 +191,8 @@ class Roles:
             return index[0]
         if self._starts_with_families():
             self._families = [0]
-            table.warnings.append(
-                f"{table.origin}: left out column 1, which looks like families before the ids. "
+            table.warn(
+                "left out column 1, which looks like families before the ids. "
                 "If it is a feature, add --id-column 2."
             )
             return 1
@@ -237,12 +240,9 @@ class Roles:
         """The columns of numbers. Those of a block are old samples, whatever their names."""
         table = self._table
         options = self._options
-        others = [i for i in self.columns if table.kind(i) != "number"]
+        others = [table.name(i) for i in self.columns if table.kind(i) != "number"]
         if others:
-            table.warnings.append(
-                f"{table.origin}: left out the columns of text, dates or categories: "
-                f"{', '.join(map(table.name, others))}."
-            )
+            table.warn(f"left out the columns of text, dates or categories: {', '.join(others)}.")
         columns = [i for i in self.columns if table.kind(i) == "number"]
         rules = {"labels": LABEL_NAME, "dates": _DATE_NAME}
         if options.transpose:
@@ -251,28 +251,22 @@ class Roles:
             named = [i for i in self.named(pattern) if i in columns]
             if named:
                 columns = [i for i in columns if i not in named]
-                table.warnings.append(
-                    f"{table.origin}: left out {table.names(named)}, named like {what}. "
+                table.warn(
+                    f"left out {table.names(named)}, named like {what}. "
                     "--drop-columns takes the place of this rule."
                 )
         if not columns:
             raise InputError(f"{table.origin} has no column of numbers ({self.description()}).")
         if options.transpose:
-            table.warnings += self._doubt_samples(columns)
+            suspects = [*self.named(TOTAL_NAME), *self.named(_ANNOTATION_NAME)]
+            for name in (table.name(i) for i in suspects if i in columns):
+                table.warn(f"column {name} is read as a sample. If it is none, use --drop-columns.")
         elif not is_block:
-            table.warnings += self._doubt_features(columns)
+            self._doubt_features(columns)
         return columns
 
-    def _doubt_samples(self, columns: list[int]) -> Iterator[str]:
-        for column in (*self.named(TOTAL_NAME), *self.named(_ANNOTATION_NAME)):
-            if column in columns:
-                yield (
-                    f"{self._table.origin}: column {self._table.name(column)} is read as a sample. "
-                    "If it is none, use --drop-columns."
-                )
-
-    def _doubt_features(self, columns: list[int]) -> Iterator[str]:
-        """Warnings that the features may include ids, or may be the rows."""
+    def _doubt_features(self, columns: list[int]) -> None:
+        """Warn that the features may include ids, or may be the rows."""
         table = self._table
         whole = list(itertools.islice(filter(table.is_whole, columns), 3))
         if len(whole) > 2:  # Among counts, distinct whole numbers are no sign, except in front.
@@ -280,21 +274,22 @@ class Roles:
         suspects = [i for i in self.named(ID_NAME) if i in columns]
         suspects += [i for i in whole if table.is_distinct(i) and len(table.cells(i)) >= 20]
         if suspects:
-            yield (
-                f"{table.origin}: column {table.name(suspects[0])} is read as a feature, but looks "
-                "like ids. If it is, use --id-column or --drop-columns."
+            table.warn(
+                f"column {table.name(suspects[0])} is read as a feature, but looks like ids. "
+                "If it is, use --id-column or --drop-columns."
             )
         id_name = "" if self.ids is None or self._options.id_column else table.name(self.ids)
         if FEATURE_NAME.fullmatch(id_name):
-            yield (
-                f"{table.origin}: each {id_name} is read as a sample. If the samples are the "
-                "columns, add --transpose. To cluster the rows without this warning, add "
+            table.warn(
+                f"each {id_name} is read as a sample. If the samples are the columns, add "
+                "--transpose. To cluster the rows without this warning, add "
                 f"--id-column {id_name!r}."
             )
 
-    def labels(self, picked: int | None, advice: str, by_name: bool) -> int:
-        """The `picked` column, the only one or, `by_name`, the one that is named like labels."""
+    def labels(self, picked: int | None, flag: str) -> int:
+        """The `picked` column, the only one or, for --column, the one that is named like labels."""
         table = self._table
+        by_name = flag == "--column"
         candidates = (by_name and self.named(LABEL_NAME)) or self.columns
         if len(self.columns) == 2 and self.ids is None and self._options.id_column is None:
             first, second = self.columns
@@ -304,6 +299,7 @@ class Roles:
         if picked is not None:
             return picked
         if len(candidates) != 1:
+            advice = flag if by_name else f"{flag} {table.origin}::COLUMN"
             raise InputError(
                 f"{table.origin} has no one column that is plainly meant. Pick one of "
                 f"{table.names(range(table.width))} with {advice}."
@@ -345,9 +341,10 @@ class Roles:
             "--id-column A,B."
         )
 
-    def family_of(self, end: int) -> int | None:
-        """The column of PLINK's and KING's tables that gives an end's family."""
-        return max((i for i in self._families if i < end), default=None)
+    def families(self, ends: list[int]) -> list[int]:
+        """The columns that give each end's family in PLINK's and KING's tables, or none."""
+        before = [[i for i in self._families if i < end] for end in ends]
+        return list(map(max, before)) if all(before) else []
 
     def edge_values(self, ends: list[int]) -> int | None:
         """The first numbers after the ends, or else before them."""
@@ -361,15 +358,13 @@ class Roles:
         others.sort(key=lambda column: column < max(ends))
         numbers = [i for i in others if table.kind(i) == "number"]
         if table.header and len(numbers) > 1:
-            table.warnings.append(
-                f"{table.origin}: the values are taken from {table.name(numbers[0])}, the first of "
+            table.warn(
+                f"the values are taken from {table.name(numbers[0])}, the first of "
                 f"{table.names(numbers)}. Choose with --value-column."
             )
         if others and not numbers:
-            table.warnings.append(
-                f"{table.origin}: every edge has the value 1, as there are no numbers in column "
-                f"{table.names(others)}."
-            )
+            names = table.names(others)
+            table.warn(f"every edge has the value 1, as there are no numbers in column {names}.")
         return numbers[0] if numbers else None
 
     def look_like_edges(self) -> bool:
@@ -437,7 +432,7 @@ def read_features(table: Table, options: ReadOptions, is_block: bool, picked: st
     id_column = None if is_vector and is_numbered else roles.ids
     matrix, ids = table.matrix(columns, id_column, holds_pairs or options.missing == "skip")
     if ids and TOTAL_NAME.fullmatch(ids[-1]):
-        table.warnings.append(f"{table.origin}: the last row, {ids[-1]}, is read as data. Is it?")
+        table.warn(f"the last row, {ids[-1]}, is read as data. Is it?")
     names = None
     if table.header and not chosen:
         names = Names(table.origin, Texts(table.header[i] for i in columns))

@@ -235,9 +235,7 @@ class TextTable(Table):
         if self._may_have_totals and count > 3 and _holds_totals(last, total):
             count -= 1
             ids = Texts(itertools.islice(ids, count))
-            self.warnings.append(
-                f"{self.origin}: left out the last row, which holds the totals of the others."
-            )
+            self.warn("left out the last row, which holds the totals of the others.")
         return RawArray(self.origin, file, 0, (count, len(columns)), np.dtype(np.float64)), ids
 
     def blocks(

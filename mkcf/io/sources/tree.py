@@ -174,7 +174,6 @@ class Frame(Group):
     """Typed columns, whose `names` come in the file's order."""
 
     held = 0  # the bytes that it keeps in memory
-    libraries: Mapping[str, int] = MappingProxyType({})  # the bytes of each that reads it
 
     @abstractmethod
     def index(self) -> dict[str, str]:
