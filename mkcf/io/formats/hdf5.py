@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import h5py
 import numcodecs
@@ -49,13 +49,7 @@ _SHUFFLE = h5py.h5z.FILTER_SHUFFLE
 _DEFLATE = h5py.h5z.FILTER_DEFLATE
 
 
-class VirtualSource(NamedTuple):
-    file: str
-    path: str
-    entries: int  # how many values of the virtual data set it supplies
-
-
-class Storage(NamedTuple):
+class Storage:
     """How a data set is stored, as plain values.
 
     h5py keeps a data set's creation properties open for as long as the `Dataset` lives. If those
@@ -63,37 +57,22 @@ class Storage(NamedTuple):
     HDF5 crashes. They are therefore read once, here, through a `Dataset` that is let go at once.
     """
 
-    chunks: Shape  # empty if the data set has none
-    filters: dict[int, str]  # each one's code and name, in the order of writing
-    fill: Any
-    external: list[tuple[str, int, int]]  # raw files: name, offset and size
-    sources: list[VirtualSource] | None  # None unless the data set is virtual
-    can_list_chunks: bool
-
-    @classmethod
-    def of(cls, dataset: h5py.Dataset) -> "Storage":
+    def __init__(self, dataset: h5py.Dataset) -> None:
         own = h5py.Dataset(dataset.id)
         settings = own.id.get_create_plist()
         filters = map(settings.get_filter, range(settings.get_nfilters()))
-        sources = None
-        if own.is_virtual:
-            sources = [
-                VirtualSource(
-                    source.file_name, source.dset_name, source.vspace.get_select_npoints()
-                )
-                for source in own.virtual_sources()
-            ]
+        self.filters = {code: as_text(name) for code, _, _, name in filters}  # in writing order
+        self.chunks: Shape = own.chunks or ()
+        self.fill: Any = own.fillvalue if own.dtype.kind in "biuf" else ""
+        self.external = own.external or []  # raw files: name, offset and size
+        self.is_virtual = own.is_virtual
+        sources = own.virtual_sources() if own.is_virtual else ()
+        # Each is a file, a path in that, and how many values it supplies.
+        self.sources = [(s.file_name, s.dset_name, s.vspace.get_select_npoints()) for s in sources]
         # In the newer file format, HDF5 lists chunks at the wrong coordinates if exactly one axis
         # is unlimited and it is not the first.
         unlimited = [axis for axis, length in enumerate(own.maxshape) if length is None]
-        return cls(
-            chunks=own.chunks or (),
-            filters={code: as_text(name) for code, _, _, name in filters},
-            fill=own.fillvalue if own.dtype.kind in "biuf" else "",
-            external=own.external or [],
-            sources=sources,
-            can_list_chunks=len(unlimited) != 1 or unlimited == [0],
-        )
+        self.can_list_chunks = len(unlimited) != 1 or unlimited == [0]
 
     @property
     def has_netcdf_fill(self) -> bool:
@@ -160,7 +139,7 @@ class Hdf5Array(Array):
     """The library admits one thread at a time, so plain or gzipped numbers are read without it."""
 
     def __init__(self, dataset: h5py.Dataset, origin: str) -> None:
-        self._storage = storage = Storage.of(dataset)
+        self._storage = storage = Storage(dataset)
         chunks = storage.chunks or line_chunks(dataset.shape)
         super().__init__(origin, dataset.shape, dataset.dtype, chunks)
         self._dataset = dataset
@@ -273,9 +252,9 @@ class Hdf5Array(Array):
             raise damaged(self.origin, "its external files are too short")
         cell = storage.chunks or tuple(max(1, length) for length in self.shape)
         present = np.ones(chunk_grid(self.origin, self.shape, cell), bool)
-        if storage.sources is not None:
+        if storage.is_virtual:
             stamp += [self._survey_source(source) for source in self._sources()]
-            mapped = sum(source.entries for source in storage.sources)
+            mapped = sum(entries for _, _, entries in storage.sources)
             if mapped < self.size:
                 raise damaged(self.origin, f"{self.size - mapped:,} of its values have no source")
         elif self.size and not dataset.id.get_storage_size():
@@ -311,21 +290,21 @@ class Hdf5Array(Array):
 
     def _sources(self) -> Iterator["Hdf5Array"]:
         """The arrays behind a virtual one. HDF5 itself reads a missing source as zeros."""
-        for wanted in self._storage.sources or ():
+        for file_name, array_name, entries in self._storage.sources:
             own = Path(self._dataset.file.filename)
-            name = Path(own.name if wanted.file == "." else wanted.file)
-            origin = inside(str(name), wanted.path)
+            name = Path(own.name if file_name == "." else file_name)
+            origin = inside(str(name), array_name)
             places = (own.parent / name, name, own.parent / name.name)
             path = next(filter(Path.is_file, places), None)
             with ExitStack() as stack:
                 file = stack.enter_context(open_file(path)) if path else {}
-                source = file.get(wanted.path)
+                source = file.get(array_name)
                 if not isinstance(source, h5py.Dataset):
                     raise InputError(
                         f"{self.origin} is a virtual data set, and its source {origin} is missing. "
                         "Put the source back under that name."
                     )
-                if source.size < wanted.entries:
+                if source.size < entries:
                     raise damaged(self.origin, f"its source {origin} has shrunk")
                 yield Hdf5Array(source, origin)
 
