@@ -5,7 +5,6 @@ They are those of AnnData, MuData, Loom and MATLAB, and the CF Conventions of Ne
 
 import html
 import re
-from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -95,7 +94,7 @@ def _with_coordinates(contents: Contents, trail: list[Node]) -> Contents:
     arrays = (matrix.node for matrix in contents.matrices if isinstance(matrix.node, Array))
     if group is None or not any(any(array.dimensions) for array in arrays):
         return contents
-    helpers = _helper_variables(n for _, n in walk(group)) if group is trail[-1] else set()
+    helpers = _helper_variables(group) if group is trail[-1] else set()
     matrices = []
     unused = list(contents.unused)
     for matrix in contents.matrices:
@@ -114,9 +113,9 @@ def _with_coordinates(contents: Contents, trail: list[Node]) -> Contents:
     return replace(contents, matrices=matrices, unused=unused) if matrices else contents
 
 
-def _helper_variables(nodes: Iterable[Node]) -> set[str]:
+def _helper_variables(group: Group) -> set[str]:
     """The names of the variables that are no data, such as latitudes or the bounds of times."""
-    arrays = (node for node in nodes if isinstance(node, Array))
+    arrays = (node for _, node in walk(group) if isinstance(node, Array))
     return {name for array in arrays for key in _REFERENCES for name in _named_in(array, key)}
 
 

@@ -315,32 +315,26 @@ def _dense_memory(source: DenseSource) -> int:
     return source.read_cost(entries) + _SAMPLE_BYTES * entries
 
 
-def check_chunks(
-    source: Dense | Sparse, is_kernel: bool, half: str | None = None
-) -> tuple[list[Any], list[str]]:
-    """Refuse gaps that must be damage. Returns stamps for the fingerprint, and warnings.
+def doubt_chunks(
+    source: Dense | Sparse, array: Array, survey: ChunkSurvey, is_kernel: bool, half: str | None
+) -> Iterator[str]:
+    """Refuse gaps in one of a source's arrays that must be damage, and warn of any others.
 
     If only the "upper" or the "lower" `half` of a square is read, the other's chunks may be absent.
     """
-    stamps = []
-    warnings = []
-    for array in [source.array] if not source.is_sparse else source.parts:
-        survey = array.survey()
-        stamps.append(survey and survey.stamp)
-        if survey and half and not source.is_sparse:
-            survey = _excusing_other_half(source, survey, half)
-        if survey is None or survey.present.all():
-            continue
-        if not source.is_sparse and is_kernel:
-            _require_diagonal(source, survey)
-        elif source.is_sparse and array.size == source.stored:  # not its pointers
-            require_entries(array, survey)
-        warnings.append(
-            f"{array.origin}: {np.count_nonzero(~survey.present)} of {survey.present.size} chunks "
-            f"are not stored, such as chunk {_first(survey, ~survey.present)}, and read as "
-            f"{survey.fill!s:.20}. That is normal only if they held nothing else."
-        )
-    return stamps, warnings
+    if half and not source.is_sparse:
+        survey = _excusing_other_half(source, survey, half)
+    if survey.present.all():
+        return
+    if not source.is_sparse and is_kernel:
+        _require_diagonal(source, survey)
+    elif source.is_sparse and array.size == source.stored:  # not its pointers
+        require_entries(array, survey)
+    yield (
+        f"{array.origin}: {np.count_nonzero(~survey.present)} of {survey.present.size} chunks "
+        f"are not stored, such as chunk {_first(survey, ~survey.present)}, and read as "
+        f"{survey.fill!s:.20}. That is normal only if they held nothing else."
+    )
 
 
 def _excusing_other_half(square: Dense, survey: ChunkSurvey, half: str) -> ChunkSurvey:

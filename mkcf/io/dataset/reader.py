@@ -16,7 +16,7 @@ from mkcf.io.dataset.labels import read_ids
 from mkcf.io.dataset.meaning import (
     Meaning,
     can_be_read,
-    check_chunks,
+    doubt_chunks,
     doubt_pairs,
     require_entries,
     require_kernel,
@@ -272,11 +272,14 @@ class Reader(Reporter):
         """Look for missing chunks, and return the stamps of those that are there."""
         is_square = one.source is stored and self._columns is None
         needs_diagonal = is_square and one.role == "kernel"
-        stamps, warnings = check_chunks(stored, needs_diagonal, one.half if is_square else None)
-        self.warnings += warnings
-        self.surveyed += zip(
-            stored.parts if stored.is_sparse else [stored.array], stamps, strict=True
-        )
+        half = one.half if is_square else None
+        stamps = []
+        for array in stored.parts if stored.is_sparse else [stored.array]:
+            survey = array.survey()
+            stamps.append(survey and survey.stamp)
+            self.surveyed.append((array, stamps[-1]))
+            if survey:
+                self.warnings += doubt_chunks(stored, array, survey, needs_diagonal, half)
         return stamps
 
     def _check_pairs(self, one: Input, matrix: FoundMatrix) -> None:

@@ -19,7 +19,7 @@ from mkcf.io.sources.selection import rises, select
 from mkcf.memory import Budget
 from mkcf.options import ReadOptions
 from mkcf.progress import Reporter, abridged
-from mkcf.spans import round_up, spans
+from mkcf.spans import round_up, spans, with_spans
 from mkcf.types import Block, Mask, Positions
 
 _DIAGONAL_STEP = 64  # the least side of the squares in which a diagonal is read
@@ -153,12 +153,11 @@ def _nan_samples(triangle: Source, half: Half, budget: Budget) -> Mask:
     memory = reading_memory(triangle)
     budget.grant(f"Reading {triangle.origin}", 2 * memory)
     has_pair = np.zeros(triangle.shape[-1], bool)
-    top = 0
-    for block in unchecked_blocks(triangle, memory):
+    for rows, block in with_spans(unchecked_blocks(triangle, memory)):
         known = ~np.isnan(block)
+        top = rows.start
         known = np.triu(known, top + 1) if half == "upper" else np.tril(known, top - 1)
-        has_pair[top : top + len(known)] |= known.any(axis=1)
-        top += len(known)
+        has_pair[rows] |= known.any(axis=1)
         has_pair |= known.any(axis=0)
     return ~has_pair
 

@@ -18,6 +18,7 @@ from mkcf.io.scratch import ScratchFile
 from mkcf.io.sources.raw import RawArray
 from mkcf.io.sources.tree import Array, ChunkSurvey, Frame, Transposed, as_text
 from mkcf.memory import Budget
+from mkcf.spans import with_spans
 
 _PIECE_ENTRIES = 2**16
 _BLOCK_ROWS = 2**13
@@ -100,14 +101,12 @@ class FrameTable(Table):
         for column, array in zip(columns, arrays, strict=True):
             if array.shape != first.shape:
                 raise ValueError("its columns differ in length")
-            top = 0
-            for piece in array.pieces(_PIECE_ENTRIES):
+            for rows, piece in with_spans(array.pieces(_PIECE_ENTRIES)):
                 if not allows_gaps and np.isnan(piece).any():
-                    place = self.place(top + np.argwhere(np.isnan(piece))[0, 0])
+                    place = self.place(rows.start + np.argwhere(np.isnan(piece))[0, 0])
                     where = f"{self.origin}: {place}, column {self.name(column)},"
                     raise missing_value(where, "null or NaN")
                 file.append(piece.astype(dtype, copy=False))
-                top += len(piece)
         ids = Texts()
         if id_column is not None:
             self.require_room(first.shape[0], REPEATS_BYTES)

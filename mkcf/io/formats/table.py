@@ -409,7 +409,7 @@ def whole_number(name: str) -> int | None:
     return int(float(name)) if _AS_FLOAT.fullmatch(name) and float(name).is_integer() else None
 
 
-def read_features(table: Table, options: ReadOptions, is_block: bool, picked: str = "") -> Contents:
+def read_features(table: Table, options: ReadOptions, is_block: bool, picked: str) -> Contents:
     """The column `picked`, or else the one column of lists, or else the columns of numbers."""
     column = table.find(picked, "::") if picked else None
     roles = Roles(table, options, column)

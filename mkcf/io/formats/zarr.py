@@ -343,12 +343,7 @@ class FilesAsStore(Store):
         content = await asyncio.to_thread(self._files.read, key, span)
         return None if content is None else prototype.buffer.from_bytes(content)
 
-    async def get_partial_values(
-        self, prototype: BufferPrototype, key_ranges: Iterable[tuple[str, ByteRequest | None]]
-    ) -> list[Buffer | None]:
-        return [await self.get(key, prototype, byte_range) for key, byte_range in key_ranges]
-
     def _not_needed(self, *_: object, **__: object) -> NoReturn:
         raise NotImplementedError("Reading an array's chunks takes only `get`.")
 
-    exists = set = delete = list = list_dir = list_prefix = _not_needed
+    get_partial_values = exists = set = delete = list = list_dir = list_prefix = _not_needed

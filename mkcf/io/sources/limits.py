@@ -1,11 +1,10 @@
 """What a file may claim about itself. Each limit is far above real use."""
 
-import math
-
 from mkcf.errors import InputError
 from mkcf.memory import MIB, format_size
 
 AXIS = 2**31 - 1
+VECTOR = 2**48
 CHUNK_BYTES = 4096 * MIB
 CHUNKS = 2**24
 LAYERS = 1024
@@ -28,12 +27,6 @@ def check(origin: str, what: str, claimed: int, limit: int) -> None:
             f"{origin} claims {claimed:,} {what}; mkcf's limit is {limit:,}. "
             "If the file is not damaged, save the data again in a plainer form."
         )
-
-
-def check_array(origin: str, shape: tuple[int, ...], chunks: tuple[int, ...], width: int) -> None:
-    for length in shape:
-        check(origin, "entries along one axis", length, AXIS if len(shape) > 1 else 2**48)
-    check(origin, "bytes in one chunk", math.prod(chunks) * width, CHUNK_BYTES)
 
 
 def check_expansion(origin: str, stored: int, unpacked: int) -> None:

@@ -12,6 +12,7 @@ from scipy.sparse import csr_array
 
 from mkcf.io.ids import Groups
 from mkcf.options import Role
+from mkcf.spans import with_spans
 from mkcf.types import Indices
 
 # Which entries of a symmetric matrix count, each for both its samples. "either" is for a list of
@@ -76,10 +77,8 @@ class SparseSource(ABC):
 
     def pairs(self, entries: int) -> Iterator[Triples]:
         """The entries of `row_blocks`, in whatever order is quickest."""
-        top = 0
-        for block in self.row_blocks(entries):
-            rows = np.arange(top, top + block.shape[0], dtype=np.int32)
-            top += len(rows)
+        for span, block in with_spans(self.row_blocks(entries)):
+            rows = np.arange(span.start, span.stop, dtype=np.int32)
             yield rows.repeat(np.diff(block.indptr)), block.indices, block.data
 
     @abstractmethod

@@ -13,7 +13,7 @@ from mkcf.io.scratch import ScratchFile
 from mkcf.io.sources.protocol import DenseSource, Source, SparseSource
 from mkcf.io.sources.sparse import Runs, native, row_cuts
 from mkcf.io.sources.tree import reading
-from mkcf.spans import length, spans
+from mkcf.spans import length, spans, with_spans
 from mkcf.types import Block
 
 DENSE_ENTRIES = 2**19
@@ -30,10 +30,8 @@ def reading_memory(source: Source) -> int:
 
 def row_blocks(source: Source, memory: int) -> Iterator[Block]:
     """The `unchecked_blocks`, refusing infinite values, and NaN unless the source allows it."""
-    top = 0
-    for block in unchecked_blocks(source, memory):
-        require_finite(block, source, top, 0)
-        top += block.shape[0]
+    for rows, block in with_spans(unchecked_blocks(source, memory)):
+        require_finite(block, source, rows.start, 0)
         yield block
 
 

@@ -23,7 +23,7 @@ from mkcf.io.sources.row_blocks import (
 )
 from mkcf.io.sources.sparse import native, row_cuts
 from mkcf.io.sources.tree import reading
-from mkcf.spans import spans
+from mkcf.spans import spans, with_spans, within
 from mkcf.types import Indices, Positions
 
 _ASSEMBLED = " (as assembled)"
@@ -43,8 +43,7 @@ def select(source: Source, rows: Positions | None, columns: Positions | None) ->
     if isinstance(source, DenseStack | SparseStack) and len(rows) and rises(rows):
         return stack(list(_select_each(source.sources, rows, columns)), source.origin)
     if source.is_sparse:
-        sparse = _SparseSelection(source, np.sort(rows), columns)
-        return sparse if rises(rows) else _SparseCopy(sparse, np.argsort(rows))
+        return (_SparseSelection if rises(rows) else _SparseCopy)(source, rows, columns)
     if rises(rows) and (rises(columns) or source.chunks[2] >= width):
         return _DenseSelection(source, rows, columns)
     dense = _DenseSelection(source, np.sort(rows), np.sort(columns))
@@ -180,11 +179,8 @@ class _SparseSelection(SparseSource):
         self.stored = min(source.stored, len(rows) * len(columns))
 
     def row_blocks(self, entries: int) -> Iterator[csr_array]:
-        top = 0
-        for block in self._source.row_blocks(entries):
-            first, last = np.searchsorted(self._rows, [top, top + block.shape[0]])
-            rows = self._rows[first:last] - top
-            top = top + block.shape[0]
+        for span, block in with_spans(self._source.row_blocks(entries)):
+            rows = within(self._rows, span)
             if len(rows):
                 if len(rows) < block.shape[0]:
                     block = block[rows]
@@ -192,7 +188,7 @@ class _SparseSelection(SparseSource):
                     block = block[:, self._columns]
                     block.sort_indices()
                 yield block
-            if last == len(self._rows):
+            if not len(self._rows) or span.stop > self._rows[-1]:
                 return
 
     def read_cost(self, entries: int) -> int:
@@ -201,17 +197,12 @@ class _SparseSelection(SparseSource):
         return self._source.read_cost(entries) + copies + 16 * width
 
 
-class _SparseCopy(SparseSource):
-    """Row i of the source becomes row `places[i]`."""
+class _SparseCopy(_SparseSelection):
+    """The rows are copied in the source's order, and read back in the one that is wanted."""
 
-    def __init__(self, source: SparseSource, places: Positions) -> None:
-        self._source = source
-        self._order = np.argsort(places)
-        self.origin = source.origin
-        self.shape = source.shape
-        self.dtype = source.dtype
-        self.allows_nan = source.allows_nan
-        self.stored = source.stored
+    def __init__(self, source: SparseSource, rows: Positions, columns: Positions) -> None:
+        super().__init__(source, np.sort(rows), columns)
+        self._order = np.searchsorted(self._rows, rows)
         self._entry = np.dtype([("column", np.int32), ("value", source.dtype)])
 
     def row_blocks(self, entries: int) -> Iterator[csr_array]:
@@ -230,11 +221,11 @@ class _SparseCopy(SparseSource):
     def read_cost(self, entries: int) -> int:
         records = min(self.stored, max(entries, self.shape[1])) * self._entry.itemsize
         row_offsets = 40 * self.shape[0]
-        return self._source.read_cost(entries) + records + row_offsets
+        return super().read_cost(entries) + records + row_offsets
 
     def _write_copy(self, file: ScratchFile, entries: int) -> Iterator[NDArray[np.int64]]:
         """Append each block to the file, and yield the lengths of its rows."""
-        for block in self._source.row_blocks(entries):
+        for block in super().row_blocks(entries):
             file.append(np.rec.fromarrays([block.indices, block.data], self._entry))
             yield np.diff(block.indptr).astype(np.int64)
 
@@ -290,10 +281,8 @@ class SparseStack(SparseSource):
 
     def row_blocks(self, entries: int) -> Iterator[csr_array]:
         for source in self.sources:
-            top = 0
-            for block in _sparse_blocks(source, entries):
-                require_finite(block, source, top, 0)
-                top += block.shape[0]
+            for rows, block in with_spans(_sparse_blocks(source, entries)):
+                require_finite(block, source, rows.start, 0)
                 yield block.astype(self.dtype, copy=False)
 
     def read_cost(self, entries: int) -> int:

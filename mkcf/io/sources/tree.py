@@ -78,12 +78,15 @@ class Array(ABC):
     is_category = False  # whether its values only name groups, even if they are numbers
 
     def __init__(self, origin: str, shape: Shape, dtype: np.dtype[Any], chunks: Shape) -> None:
-        limits.check_array(origin, shape, chunks, dtype.itemsize)
+        longest = limits.AXIS if len(shape) > 1 else limits.VECTOR
+        for length in shape:
+            limits.check(origin, "entries along one axis", length, longest)
         self.origin = origin
         self.shape = shape
         self.dtype = dtype
         self.chunks = tuple(max(1, min(pair)) for pair in zip(chunks, shape, strict=True))
         self.chunk_bytes = math.prod(chunks) * dtype.itemsize  # a chunk may overhang the array
+        limits.check(origin, "bytes in one chunk", self.chunk_bytes, limits.CHUNK_BYTES)
 
     @abstractmethod
     def read(self, index: Index) -> NDArray[Any]: ...

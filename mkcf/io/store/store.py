@@ -25,7 +25,7 @@ from mkcf.io.store.archive import Archive, ArchiveWriter, Manifest
 from mkcf.io.store.atomic import OutputFolder
 from mkcf.io.store.checkpoints import unfinished_command
 from mkcf.presets import PRESETS
-from mkcf.spans import spans
+from mkcf.spans import spans, with_spans
 from mkcf.types import Arrays, Block, Indices, Mask
 
 KIND = "mkcf store"
@@ -379,13 +379,10 @@ class StoreWriter(ArchiveWriter):
     ) -> Iterator[csr_array]:
         values, columns = f"{name}/data", f"{name}/indices"
         indptr = np.zeros(source.shape[0] + 1, np.int64)
-        top = 0
-        for block in blocks:
+        for rows, block in with_spans(blocks):
             self.append(values, block.data.astype(source.dtype, copy=False), source.stored)
             self.append(columns, block.indices.astype(np.int32, copy=False), source.stored)
-            bottom = top + block.shape[0]
-            indptr[top : bottom + 1] = indptr[top] + block.indptr.astype(np.int64)
-            top = bottom
+            indptr[rows.start : rows.stop + 1] = indptr[rows.start] + block.indptr.astype(np.int64)
             yield block
         self.end(values, columns)
         self.put(f"{name}/indptr", indptr)
