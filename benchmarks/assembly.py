@@ -14,7 +14,7 @@ import mkcf
 from benchmarks.datasets import load
 from benchmarks.inputs import scratch, simulated_counts
 from benchmarks.process import MKCF, accuracy, measure, table_row
-from mkcf.core.features.embedding import as_dense
+from mkcf.result import dense
 
 FILES, CELLS, MEGABYTES = 10, 20_000, 512
 REMOVED, SEEDS = 0.3, 3
@@ -65,7 +65,7 @@ def draw_absent(views, samples, rng):
 
 
 def filled(view, absent, values):
-    return np.where(absent[:, None], values, as_dense(view))
+    return np.where(absent[:, None], values, dense(view))
 
 
 def absent_samples():

@@ -87,16 +87,6 @@ class Factors(UserDict[str, Any]):
         self.data[name] = matrix = dense(self.data[name])
         return matrix
 
-    @property
-    def nbytes(self) -> int:
-        """The memory that the matrices take now."""
-        return sum(
-            held.data.nbytes + held.indices.nbytes + held.indptr.nbytes
-            if hasattr(held, "toarray")
-            else held.nbytes
-            for held in self.data.values()
-        )
-
     def reorder(self, order: NDArray[np.integer]) -> None:
         """Make column `order[c]` the new column c."""
         for name, held in self.data.items():

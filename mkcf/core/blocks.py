@@ -1,11 +1,68 @@
-"""Operations on blocks of rows. On sparse ones, SciPy takes longer."""
+"""Operations on blocks of rows, dense or sparse. Where SciPy has one too, it takes longer."""
+
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 from scipy.sparse import csr_array
 
 from mkcf.core.jit import compiled, compiled_sum
-from mkcf.types import Block, Indices, Reals
+from mkcf.types import Block, Floats, Indices, Mask, Reals
+
+
+class SparseRows(NamedTuple):
+    """A CSR matrix as compiled loops take it: in few types, so that each is compiled for few."""
+
+    starts: NDArray[np.int64]
+    columns: Indices
+    values: Reals
+
+    @classmethod
+    def of(cls, matrix: csr_array, dtype: DTypeLike = np.float64) -> "SparseRows":
+        columns, values = np.asarray(matrix.indices, np.int32), np.asarray(matrix.data, dtype)
+        return cls(matrix.indptr.astype(np.int64), columns, values)
+
+
+def values_of(block: Block) -> NDArray[Any]:
+    return block.data if isinstance(block, csr_array) else block
+
+
+def with_values(block: Block, values: NDArray[Any]) -> Block:
+    """Other values in the same places. Unlike SciPy's methods, this never copies the indices."""
+    if isinstance(block, csr_array):
+        return csr_array((values, block.indices, block.indptr), block.shape)
+    return values
+
+
+def ratio(above: NDArray[Any] | float, below: NDArray[Any], otherwise: float = 0) -> Floats:
+    """above / below, where `below` is positive."""
+    out = np.full(np.broadcast(above, below).shape, float(otherwise))
+    return np.asarray(np.divide(above, below, out=out, where=below > 0))
+
+
+def row_dots(first: Reals, second: Reals) -> Floats:
+    return np.asarray(np.einsum("ij,ij->i", first, second))
+
+
+def squared_lengths(block: Block) -> Floats:
+    if isinstance(block, csr_array):
+        return np.asarray(with_values(block, np.square(block.data)).sum(axis=1))
+    return row_dots(block, block)
+
+
+def divide_rows(block: Block, divisors: Floats) -> None:
+    """In place. A row becomes zero if its divisor is."""
+    if isinstance(block, csr_array):
+        block.data *= np.repeat(ratio(1, divisors), np.diff(block.indptr))
+    else:
+        block *= ratio(1, divisors)[:, None]
+
+
+def normalize_rows(block: Block) -> Mask:
+    """Scale float64 rows to unit length, in place. Returns which rows are zero."""
+    lengths = np.sqrt(squared_lengths(block))
+    divide_rows(block, lengths)
+    return np.asarray(lengths == 0)
 
 
 def multiply(block: Block, thin: Reals) -> Reals:
@@ -13,14 +70,7 @@ def multiply(block: Block, thin: Reals) -> Reals:
     if not isinstance(block, csr_array):
         return np.asarray(block @ thin)
     out = np.empty((block.shape[0], thin.shape[1]), thin.dtype)
-    multiply_into(*csr_arrays(block, thin), np.ascontiguousarray(thin), out)
-    return out
-
-
-def multiply_transposed(block: csr_array, thin: Reals) -> Reals:
-    """block.T @ thin, for a dense matrix of few columns."""
-    out = np.zeros((block.shape[1], thin.shape[1]), thin.dtype)
-    _add_transposed(*csr_arrays(block, thin), np.ascontiguousarray(thin), out)
+    multiply_into(*SparseRows.of(block, thin.dtype), np.ascontiguousarray(thin), out)
     return out
 
 
@@ -31,17 +81,11 @@ def select_columns(block: Block, columns: Indices) -> Block:
     # Counted from 1, since zeros cost nothing until touched, and there may be millions.
     places = np.zeros(block.shape[1], np.int32)
     places[columns] = np.arange(1, len(columns) + 1)
-    starts, indices, values = csr_arrays(block, block.data)
+    starts, indices, values = SparseRows.of(block, block.dtype)
     indices, values = indices.copy(), values.copy()
     kept = _keep_entries(starts, indices, values, places)
     arrays = values[:kept], indices[:kept], starts.astype(np.int32)
     return csr_array(arrays, (block.shape[0], len(columns)))
-
-
-def csr_arrays(block: csr_array, like: Reals) -> tuple[NDArray[np.int64], Indices, Reals]:
-    """In few types, so that each loop is compiled for few."""
-    indices = block.indices.astype(np.int32, copy=False)
-    return block.indptr.astype(np.int64), indices, block.data.astype(like.dtype, copy=False)
 
 
 @compiled_sum
@@ -65,17 +109,6 @@ def multiply_into(
             a, of_a = np.uint32(indices[entry]), values[entry]
             for column in range(thin.shape[1]):
                 out[row, column] += of_a * thin[a, column]
-
-
-@compiled
-def _add_transposed(
-    starts: NDArray[np.int64], indices: Indices, values: Reals, thin: Reals, out: Reals
-) -> None:
-    for row in range(len(thin)):
-        for entry in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
-            target, value = np.uint32(indices[entry]), values[entry]
-            for column in range(thin.shape[1]):
-                out[target, column] += value * thin[row, column]
 
 
 @compiled

@@ -1,21 +1,17 @@
 """Lloyd's k-means from a greedy k-means++ start, in blocks of rows."""
 
-from typing import Any
-
 import numpy as np
-from numpy.typing import NDArray
 from scipy.sparse import csc_array
 
+from mkcf.core.blocks import squared_lengths
 from mkcf.core.parallel import Pool
 from mkcf.spans import spans
-from mkcf.types import Reals
+from mkcf.types import Floats, Labels, Reals
 
 BLOCK_ENTRIES = 2**18
 
 
-def kmeans(
-    points: Reals, clusters: int, rng: np.random.Generator, restarts: int = 10
-) -> NDArray[np.int32]:
+def kmeans(points: Reals, clusters: int, rng: np.random.Generator, restarts: int = 10) -> Labels:
     """The labels of the restart with the least squared error. No cluster is empty."""
     tries = (lloyd(points, _spread_centers(points, clusters, rng), 100) for _ in range(restarts))
     labels, errors = min(
@@ -41,25 +37,23 @@ def lloyd(points: Reals, centers: Reals, iterations: int, pool: Pool | None = No
 
 def nearest_center(
     points: Reals, centers: Reals, pool: Pool | None = None
-) -> tuple[NDArray[np.int32], NDArray[np.float64]]:
+) -> tuple[Labels, Floats]:
     """Each point's nearest centre, and its squared distance from it."""
     labels, errors = np.empty(len(points), np.int32), np.empty(len(points))
-    half_norms = _squared_norms(centers) / 2
+    half_norms = squared_lengths(centers) / 2
 
     def assign(rows: slice) -> None:
         closeness = points[rows] @ centers.T
         closeness -= half_norms
         labels[rows] = closeness.argmax(axis=1)
         best = np.take_along_axis(closeness, labels[rows, None], axis=1)[:, 0]
-        errors[rows] = np.maximum(_squared_norms(points[rows]) - 2 * best, 0)
+        errors[rows] = np.maximum(squared_lengths(points[rows]) - 2 * best, 0)
 
     (pool or Pool()).run(assign, spans(len(points), max(1, BLOCK_ENTRIES // len(centers))))
     return labels, errors
 
 
-def fill_empty_clusters(
-    labels: NDArray[np.int32], clusters: int, misfit: NDArray[np.floating[Any]]
-) -> NDArray[np.int32]:
+def fill_empty_clusters(labels: Labels, clusters: int, misfit: Reals) -> Labels:
     """Give each empty cluster the worst-fitting sample that another cluster can spare."""
     sizes = np.bincount(labels, minlength=clusters)
     empty = np.flatnonzero(sizes == 0).tolist()
@@ -73,7 +67,7 @@ def fill_empty_clusters(
 
 
 def _spread_centers(points: Reals, clusters: int, rng: np.random.Generator) -> Reals:
-    norms = _squared_norms(points)
+    norms = squared_lengths(points)
     errors = np.full(len(points), np.inf)
     chosen: list[int] = []
     candidates = rng.integers(len(points), size=1)
@@ -86,7 +80,3 @@ def _spread_centers(points: Reals, clusters: int, rng: np.random.Generator) -> R
         draws = rng.random(2 + int(np.log(clusters))) * errors.sum()
         candidates = np.minimum(np.searchsorted(np.cumsum(errors), draws), len(points) - 1)
     return points[chosen]
-
-
-def _squared_norms(points: Reals) -> Reals:
-    return np.einsum("ij,ij->i", points, points)  # type: ignore[no-any-return]

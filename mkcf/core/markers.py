@@ -8,11 +8,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
+from mkcf.core.blocks import SparseRows
 from mkcf.core.jit import compiled
-from mkcf.types import Block, Floats, Indices, Labels, Positions
+from mkcf.types import Block, Floats, Labels, Positions
 
 VARIANCE_FLOOR = 0.01  # of the overall variance; it keeps a perfect separation finite
 CLEAR = 0.5  # the score that Cohen calls a medium effect
@@ -51,8 +51,7 @@ class Sums:
         np.add.at(self._sizes, groups[is_wanted], 1)
         self._sizes[-1] += len(labels)
         if isinstance(block, csr_array):
-            indptr, indices = block.indptr.astype(np.int64), block.indices.astype(np.int32)
-            _add_sparse(indptr, indices, block.data, groups, self._sums)
+            _add_sparse(SparseRows.of(block), groups, self._sums)
             return
         if self._origin is None:  # measured from a sample, a large offset costs no precision
             self._origin = block[0].copy()
@@ -89,9 +88,8 @@ def _moments(sums: Floats, samples: int) -> tuple[Floats, Floats, Floats]:
 
 
 @compiled
-def _add_sparse(
-    indptr: NDArray[np.int64], indices: Indices, data: Floats, groups: Labels, sums: Floats
-) -> None:
+def _add_sparse(block: SparseRows, groups: Labels, sums: Floats) -> None:
+    indptr, indices, data = block
     for row in range(len(groups)):
         for entry in range(indptr[row], indptr[row + 1]):
             _count(sums, groups[row], indices[entry], data[entry], 0.0)

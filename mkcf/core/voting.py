@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mkcf.catalog import Ranking, Recipe
+from mkcf.core.blocks import ratio
 from mkcf.core.kernels import list_shares
 from mkcf.core.neighbors.lists import NONE, Neighbors
 from mkcf.types import Floats, Labels, Mask, Reals
@@ -72,8 +73,8 @@ def elect(
     choices, has_neighbors = labels[neighbors], np.asarray(shares.any(axis=1))
     chosen = choices[:, 0] if by_nearest else winners(choices, shares)
     votes = shares * confidence[neighbors] * (choices == chosen[:, None])
-    support = _ratio(votes.sum(axis=1), weight.sum(axis=1), 0)
-    near = _ratio((nearness_weight * nearness).sum(axis=1), nearness_weight.sum(axis=1), 1)
+    support = ratio(votes.sum(axis=1), weight.sum(axis=1))
+    near = ratio((nearness_weight * nearness).sum(axis=1), nearness_weight.sum(axis=1), 1)
     return np.where(has_neighbors, chosen, NO_CLUSTER), support, near, has_neighbors
 
 
@@ -90,7 +91,7 @@ def shares_within(lists: Neighbors, least_score: float) -> Floats:
     """Equal shares for the neighbours that reach a score, and none for the others."""
     # In the scores' own precision, so that a value of 0.7 reaches a threshold of 0.7.
     is_within = (lists.indices != NONE) & (lists.scores >= lists.scores.dtype.type(least_score))
-    return _ratio(is_within, is_within.sum(axis=1, keepdims=True), 0)
+    return ratio(is_within, is_within.sum(axis=1, keepdims=True))
 
 
 def nearness(ranking: Ranking, lists: Neighbors, reach: Reach, unseen: Floats | float) -> Floats:
@@ -104,17 +105,17 @@ def nearness(ranking: Ranking, lists: Neighbors, reach: Reach, unseen: Floats | 
     last, own = mean_over(lists, reach.last), mean_over(lists, reach.own)
     found = lists.indices[:, 0] != NONE
     best = np.where(found, np.minimum(lists.scores[:, 0] - unseen, last), last)
-    near = np.where(own >= last, _ratio(own - last, own - best, 1), 1)
+    near = np.where(own >= last, ratio(own - last, own - best, 1), 1)
     if ranking.measure != "distance" and ranking.zero_is_unrelated:
         unrelated = -(ranking.mean_sqeuclidean or 0)
-        near *= np.maximum(_ratio(best - unrelated, last - unrelated, 1), 0)
+        near *= np.maximum(ratio(best - unrelated, last - unrelated, 1), 0)
     return np.asarray(near * found)
 
 
 def mean_over(lists: Neighbors, values: NDArray[Any]) -> Floats:
     """The mean of the neighbours' values, for each list."""
     filled = lists.indices != NONE
-    return _ratio(np.where(filled, values[lists.indices], 0).sum(axis=1), filled.sum(axis=1), 0)
+    return ratio(np.where(filled, values[lists.indices], 0).sum(axis=1), filled.sum(axis=1))
 
 
 def winners(choices: Labels, shares: Floats) -> Labels:
@@ -127,9 +128,3 @@ def winners(choices: Labels, shares: Floats) -> Labels:
     _, places = np.unique(keys.ravel(), return_inverse=True)
     totals = np.bincount(places, shares.ravel())[places].reshape(choices.shape)
     return np.asarray(choices[rows, totals.argmax(axis=1)])
-
-
-def _ratio(above: NDArray[Any], below: NDArray[Any], otherwise: float) -> Floats:
-    return np.asarray(
-        np.divide(above, below, np.full(above.shape, float(otherwise)), where=below > 0)
-    )

@@ -19,7 +19,6 @@ from mkcf.core.features import batches
 from mkcf.core.features.embedding import (
     Donors,
     Embedding,
-    as_dense,
     damping,
     pca_memory,
     principal_axes,
@@ -48,6 +47,7 @@ from mkcf.memory import release_freed_memory
 from mkcf.options import BuildOptions
 from mkcf.presets import PRESETS
 from mkcf.progress import Reporter, abridged
+from mkcf.result import dense
 from mkcf.spans import spans, with_spans, within
 from mkcf.types import Block, Floats, Indices, Labels, Mask, Singles
 
@@ -94,7 +94,7 @@ class Survey:
         chosen = np.sort(
             np.random.default_rng(0).permutation(np.flatnonzero(self.is_usual))[:count]
         )
-        return as_dense(self.sample.take(chosen.astype(np.int32))).astype(np.float64, copy=False)
+        return dense(self.sample.take(chosen.astype(np.int32))).astype(np.float64, copy=False)
 
 
 def fit_view(
@@ -247,7 +247,7 @@ def draw_donors(source: Source, memory: int) -> tuple[Donors, int]:
     drawn = draw(samples, max(1, min(DONOR_ROWS, DONOR_ENTRIES // features)))
     rows, incomplete = [], 0
     for span, block in with_spans(row_blocks(source, memory)):
-        rows.append(as_dense(block[within(drawn, span)]))
+        rows.append(dense(block[within(drawn, span)]))
         incomplete += int(rows_with_gaps(block).sum())
     return Donors(np.concatenate(rows, dtype=np.float64)), incomplete
 
@@ -378,7 +378,7 @@ def _scaled_sample(embedding: Embedding, survey: Survey, pool: Pool) -> tuple[Sc
         block = block if is_usual[span].all() else block[np.flatnonzero(is_usual[span])]
         scaled = embedding.select(embedding.scale(block)[0])
         scaled *= 1 / embedding.unit
-        return scaled if sparse else as_dense(scaled)
+        return scaled if sparse else dense(scaled)
 
     dense_spans = spans(len(sample), max(1, SPARSE_ENTRIES // embedding.features))
     cuts = sample.spans(SPARSE_ENTRIES) if sparse else dense_spans

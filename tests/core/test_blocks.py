@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.sparse import csr_array
 
-from mkcf.core.blocks import multiply, multiply_transposed, select_columns
+from mkcf.core.blocks import multiply, select_columns
 
 
 def some_entries():
@@ -17,10 +17,9 @@ def some_entries():
 def test_products(dtype, width):
     rng = np.random.default_rng(0)
     block = some_entries()
-    right, left = (rng.random((rows, width)).astype(dtype) for rows in (70, 50))
+    right = rng.random((70, width)).astype(dtype)
     close = {"rtol": 20 * np.finfo(dtype).eps}
     np.testing.assert_allclose(multiply(block, right), block @ right, **close)
-    np.testing.assert_allclose(multiply_transposed(block, left), block.T @ left, **close)
 
 
 @pytest.mark.parametrize("columns", [[0], [69], [3, 4, 50], range(70)])

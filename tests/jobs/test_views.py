@@ -7,10 +7,10 @@ import pytest
 from scipy.sparse import csr_array
 
 import mkcf
-from mkcf.core.features.embedding import as_dense
 from mkcf.io.sources.row_blocks import reading_memory, row_blocks
 from mkcf.io.store.store import Store
 from mkcf.jobs.markers import is_embedding
+from mkcf.result import dense
 from tests.helpers import blobs, squared_distances
 from tests.jobs.search.common import Heard, assert_nearest, build, counts, purity
 
@@ -101,7 +101,7 @@ def test_rows_with_gaps_are_judged_by_the_values_that_they_have(form, features):
     assert f"{is_gap[:300].any(axis=1).sum()} rows lack some values" in built.notes
     assert purity(built.indices, truth[:300]) > 0.97
     stored = Store(Path("kernels.zarr")).features(0)
-    stored = as_dense(next(row_blocks(stored, reading_memory(stored))))
+    stored = dense(next(row_blocks(stored, reading_memory(stored))))
     np.testing.assert_array_equal(stored[~is_gap[:300]], X[:300][~is_gap[:300]])
     result = mkcf.cluster("kernels.zarr", 4)
     found = mkcf.predict(result, form(holed[300:]), missing="skip")

@@ -9,11 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array, hstack
 
-from mkcf.core.blocks import multiply, multiply_transposed, select_columns
+from mkcf.core.blocks import multiply, normalize_rows, select_columns, squared_lengths, values_of
 from mkcf.core.features.batches import Correction
-from mkcf.core.features.scaling import Scaling, normalize_rows, squared_lengths, values_of
+from mkcf.core.features.scaling import Scaling
 from mkcf.core.parallel import Pool
 from mkcf.options import Metric
+from mkcf.result import dense
 from mkcf.spans import spans
 from mkcf.types import Arrays, Block, Floats, Indices, Labels, Mask, Points, Singles
 
@@ -49,7 +50,7 @@ class Donors:
         incomplete = np.flatnonzero(rows_with_gaps(block))
         for span in spans(len(incomplete), max(1, CACHED_ENTRIES // max(self._rows.shape))):
             rows = incomplete[span]
-            filled = as_dense(block[rows]).astype(np.float64)
+            filled = dense(block[rows]).astype(np.float64)
             places, columns = np.nonzero(np.isnan(filled))
             block[rows[places], columns] = self._donate(filled, places, columns)
         return block
@@ -185,7 +186,7 @@ class Embedding:
             yield slice(None), *self.scale(block)
             return
         for rows in spans(block.shape[0], max(1, CACHED_ENTRIES // self.features)):
-            yield rows, *self.scale(as_dense(block[rows]))
+            yield rows, *self.scale(dense(block[rows]))
 
     def _project(self, scaled: Block) -> Floats:
         """Centre the rows and turn them onto the axes. Dense rows are overwritten."""
@@ -200,10 +201,6 @@ class Embedding:
 
 
 _FITTED = ("center", "axes", "columns", "damping")
-
-
-def as_dense(block: Block) -> NDArray[Any]:
-    return block.toarray() if isinstance(block, csr_array) else block
 
 
 def rows_with_gaps(block: Block) -> Mask:
@@ -261,6 +258,6 @@ def _scatter_times(basis: Singles, center: Singles, block: Block) -> Singles:
         block = block - center
         return np.asarray(block.T @ (block @ basis))
     coordinates = multiply(block, basis) - center @ basis
-    image = multiply_transposed(block, coordinates)
+    image = block.T @ coordinates
     image -= np.outer(center, coordinates.sum(axis=0))
     return np.asarray(image)

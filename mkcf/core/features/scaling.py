@@ -4,17 +4,26 @@ docs/features.md gives the rule as a table, and the data on which it was chosen.
 """
 
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
+from mkcf.core.blocks import (
+    SparseRows,
+    divide_rows,
+    normalize_rows,
+    ratio,
+    squared_lengths,
+    values_of,
+    with_values,
+)
 from mkcf.core.jit import compiled
 from mkcf.options import BuildOptions, Metric, Scale
 from mkcf.presets import PRESETS
-from mkcf.types import Block, Floats, Indices, Mask
+from mkcf.types import Block, Floats, Indices, Mask, Reals
 
 AnyScale: TypeAlias = Scale | Literal["balanced", "log_counts"]  # only the rule chooses those two
 
@@ -77,12 +86,11 @@ class Tally(NamedTuple):
     def add(self, block: Block) -> Floats:
         """Count these rows in. Returns the largest magnitude in each of them."""
         rows, features = block.shape
-        values = values_of(block).astype(np.float64, order="C").ravel()
         magnitudes = np.zeros(rows)
         if isinstance(block, csr_array):
-            columns = block.indices.astype(np.int32, copy=False)
-            _add(self, block.indptr.astype(np.int64), columns, values, magnitudes)
+            _add(self, *SparseRows.of(block), magnitudes)
         else:
+            values = block.astype(np.float64, order="C").ravel()
             _add(self, features * np.arange(rows + 1), None, values, magnitudes)
         return magnitudes
 
@@ -107,7 +115,7 @@ def _add(
     tally: Tally,
     starts: NDArray[np.int64],
     columns: Indices | None,
-    values: Floats,
+    values: Reals,
     magnitudes: Floats,
 ) -> None:
     """Without `columns`, the rows are dense."""
@@ -153,17 +161,16 @@ class Scaling:
     def apply(self, block: Block) -> Block:
         """The scaled rows, as a new float64 block. Sparse rows are never shifted."""
         values = values_of(block).astype(np.float64)
-        is_sparse = isinstance(block, csr_array)
         columns = block.indices if isinstance(block, csr_array) else slice(None)
-        block = _with_values(block, values) if isinstance(block, csr_array) else values
+        block = with_values(block, values)
         if "knee" in self.arrays:
             _compress(values, self.arrays["knee"][columns])
-        if "shift" in self.arrays and not is_sparse:
+        if "shift" in self.arrays and not isinstance(block, csr_array):
             values -= self.arrays["shift"]
         if "factor" in self.arrays:
             values *= self.arrays["factor"][columns]
         if "library" in self.arrays:
-            _divide_rows(block, block.sum(axis=1) / self.arrays["library"])
+            divide_rows(block, block.sum(axis=1) / self.arrays["library"])
             np.log1p(values, out=values)
         if self.scale == "sqrt" and values.min(initial=0) >= 0:
             np.sqrt(values, out=values)
@@ -270,7 +277,7 @@ def are_components(statistics: Statistics) -> bool:
     if count < 2 or statistics.density < 0.5:
         return False
     deviation = statistics.deviation
-    offset = np.abs(statistics.mean) * _reciprocal(deviation)
+    offset = np.abs(statistics.mean) * ratio(1, deviation)
     if deviation[0] <= 1.1 * deviation[-1]:
         return False
     if count < 8:
@@ -332,7 +339,7 @@ def _differ_in_level(rows: Floats) -> bool:
     if filled < 2:
         return False
     levels = np.log(lengths[lengths > 0])
-    mean_direction = _reciprocal(lengths) @ rows / filled
+    mean_direction = ratio(1, lengths) @ rows / filled
     variance_of_directions = 1 - float(mean_direction @ mean_direction)
     if levels.var() <= max(variance_of_directions, 1e-6):
         return False
@@ -394,9 +401,9 @@ def fit_scaling(scale: AnyScale, statistics: Statistics, rows: Floats, sparse: b
         case "balanced":
             arrays = _balancing(statistics, _without_wild_values(statistics, rows)[0])
         case "standard":
-            arrays = {"shift": statistics.mean, "factor": _reciprocal(statistics.deviation)}
+            arrays = {"shift": statistics.mean, "factor": ratio(1, statistics.deviation)}
         case "minmax":
-            arrays = {"shift": low, "factor": _reciprocal(high - low)}
+            arrays = {"shift": low, "factor": ratio(1, high - low)}
         case "tfidf":
             arrays = {"factor": 1 + np.log((1 + statistics.samples) / (1 + statistics.nonzero))}
         case "log_counts":
@@ -414,46 +421,13 @@ def _balancing(statistics: Statistics, rows: Floats) -> dict[str, Floats]:
     """Compress the long tails, and give each column a spread of 1 and a least value of 0."""
     knees = _knees(rows)
     if not knees.any():
-        return {"shift": statistics.low, "factor": _reciprocal(_spreads(statistics, rows))}
+        return {"shift": statistics.low, "factor": ratio(1, _spreads(statistics, rows))}
     low, rows = statistics.low.copy(), rows.copy()
     _compress(low, knees)
     _compress(rows, knees)
-    return {"knee": knees, "shift": low, "factor": _reciprocal(_spreads(statistics, rows))}
+    return {"knee": knees, "shift": low, "factor": ratio(1, _spreads(statistics, rows))}
 
 
 def _compress(values: Floats, knees: Floats) -> None:
     np.divide(values, knees, out=values, where=knees > 0)
     np.arcsinh(values, out=values, where=knees > 0)
-
-
-def normalize_rows(block: Block) -> Mask:
-    """Scale float64 rows to unit length, in place. Returns which rows are zero."""
-    lengths = np.sqrt(squared_lengths(block))
-    _divide_rows(block, lengths)
-    return np.asarray(lengths == 0)
-
-
-def squared_lengths(block: Block) -> Floats:
-    if isinstance(block, csr_array):
-        return np.asarray(_with_values(block, np.square(block.data)).sum(axis=1))
-    return np.asarray(np.einsum("ij,ij->i", block, block))
-
-
-def values_of(block: Block) -> NDArray[Any]:
-    return block.data if isinstance(block, csr_array) else block
-
-
-def _with_values(block: csr_array, values: Floats) -> csr_array:
-    """Other values in the same places. Unlike SciPy's methods, this never copies the indices."""
-    return csr_array((values, block.indices, block.indptr), block.shape)
-
-
-def _divide_rows(block: Block, divisors: Floats) -> None:
-    if isinstance(block, csr_array):
-        block.data *= np.repeat(_reciprocal(divisors), np.diff(block.indptr))
-    else:
-        block *= _reciprocal(divisors)[:, None]
-
-
-def _reciprocal(values: Floats) -> Floats:
-    return 1 / np.where(values > 0, values, np.inf)

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from mkcf.core.jit import compiled
+from mkcf.core.blocks import squared_lengths
 from mkcf.core.kmeans import kmeans, lloyd, nearest_center
 from mkcf.core.parallel import Pool
 from mkcf.types import Indices, Mask, Singles
@@ -44,7 +44,7 @@ def place_centers(sample: Singles, cells: int, rng: np.random.Generator, pool: P
 def margins(points: Singles, centers: Singles) -> Singles:
     """(points, cells): how much farther each centre is than the nearest."""
     distances = (-2 * points) @ centers.T
-    distances += np.einsum("ij,ij->i", centers, centers)
+    distances += squared_lengths(centers)
     distances -= distances.min(axis=1, keepdims=True)
     return np.asarray(distances)
 
@@ -86,15 +86,5 @@ class Cells(NamedTuple):
             distinct, places = np.unique(homes, return_inverse=True)
             visits |= self.links[homes]
             visits &= np.ascontiguousarray(~self.links[:, distinct].T)[places]
-            packed.append(_pack_rows(visits.view(np.uint8)))
-        return np.ascontiguousarray(np.vstack(packed).T)
-
-
-@compiled
-def _pack_rows(bits: NDArray[np.uint8]) -> NDArray[np.uint8]:
-    """`np.packbits` along the first axis, which NumPy does slowly."""
-    packed = np.zeros(((len(bits) + 7) // 8, bits.shape[1]), np.uint8)
-    for row in range(len(bits)):
-        for column in range(bits.shape[1]):
-            packed[row // 8, column] |= bits[row, column] << (7 - row % 8)
-    return packed
+            packed.append(np.packbits(visits.T.copy(), axis=1))  # It is slow along the other axis.
+        return np.hstack(packed)

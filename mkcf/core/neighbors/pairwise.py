@@ -9,11 +9,9 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from mkcf.core.blocks import csr_arrays, multiply, select_columns
-from mkcf.core.features.scaling import squared_lengths
+from mkcf.core.blocks import SparseRows, multiply, select_columns, squared_lengths
 from mkcf.core.jit import compiled, compiled_in_place, compiled_inner, compiled_sum, lowest_bit
 from mkcf.core.neighbors.forest import Sieve, is_joined, link, sift
 from mkcf.core.neighbors.lists import NONE, RUN, Neighbors, offer
@@ -23,19 +21,6 @@ from mkcf.types import Floats, Indices, Points, Positions, Reals, Singles
 GATHERED_ENTRIES = 2**20  # of the chosen rows that are copied into one tile
 WIDTHS = (32, 64, 128)  # of the sketches that are tried
 ROUNDING = 1e-9  # of a squared length: added to what is left out, it covers the float64 errors
-
-
-class SparseRows(NamedTuple):
-    """A CSR matrix as the compiled loops take it."""
-
-    starts: NDArray[np.int64]
-    features: Indices
-    values: Floats
-
-    @classmethod
-    def of(cls, matrix: csr_array) -> "SparseRows":
-        starts, features, _ = csr_arrays(matrix, matrix.data)
-        return cls(starts, features, matrix.data)
 
 
 class InvertedIndex(NamedTuple):
@@ -65,7 +50,7 @@ def add_products(index: InvertedIndex, matrix: SparseRows, row: int, products: F
     """Add the products of one row of `matrix` with each indexed row."""
     lists, starts, rows, values = index
     for entry in range(np.uint64(matrix.starts[row]), np.uint64(matrix.starts[row + 1])):
-        number, value = np.uint32(lists[np.uint32(matrix.features[entry])]), matrix.values[entry]
+        number, value = np.uint32(lists[np.uint32(matrix.columns[entry])]), matrix.values[entry]
         for at in range(np.uint64(starts[number]), np.uint64(starts[number + np.uint32(1)])):
             products[np.uint32(rows[at])] += value * values[at]
 
@@ -199,7 +184,7 @@ def _gram(x: Reals, y: Reals, buffer: Reals) -> Reals:
 
 def _offsets(points: Reals, terms: int, dot: bool, upper: bool) -> Reals:
     rounding = (2 * terms + 16) * 2.0**-24 * (-1 if upper else 1)
-    return _rough_squares(points) * np.float32(((not dot) + rounding) / 2)
+    return squared_lengths(points) * np.float32(((not dot) + rounding) / 2)
 
 
 def _raise_floors(lists: Neighbors, gram: Reals, points: Reals, dot: bool) -> None:
@@ -243,14 +228,6 @@ def _rough_product(x: Reals, row: int, y: Reals, column: int) -> np.float32:
     for feature in range(x.shape[1]):
         total += x[row, feature] * y[column, feature]
     return total
-
-
-@compiled
-def _rough_squares(points: Reals) -> Reals:
-    squares = np.empty(len(points), np.float32)
-    for row in range(len(points)):
-        squares[row] = _rough_product(points, row, points, row)
-    return squares
 
 
 @compiled_sum

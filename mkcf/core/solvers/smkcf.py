@@ -26,7 +26,6 @@ class Iterate:
     U: Floats  # (n, c); the next step overwrites it
     objective: float  # Eq. 5
     gain: float  # how far the objective lies below its value at U = 0: all that varies
-    losses: Floats  # (m,) xi_r of Eq. 11
     influence: Floats  # (m,) each kernel's share of A and B
 
 
@@ -136,13 +135,13 @@ def polar(gram: Floats) -> tuple[Floats, Floats]:
 
 def measure(U: Floats, trace: float, gains: Floats, weights: Floats | None) -> Iterate:
     """The objective, given each kernel's trace and how far U brings its loss below that."""
-    losses = trace - gains
+    losses = trace - gains  # xi_r of Eq. 11
     if weights is not None:
-        return Iterate(U, float(weights @ losses), float(weights @ gains), losses, weights)
+        return Iterate(U, float(weights @ losses), float(weights @ gains), weights)
     # With the mu of Eq. 13, Eq. 5 is (sum of sqrt xi_r)^2.
     roots, root_at_zero = _roots(losses), math.sqrt(trace)
     gain = (gains / (root_at_zero + roots)).sum() * (root_at_zero + roots).sum()
-    return Iterate(U, float(roots.sum() ** 2), float(gain), losses, (1 / roots) / (1 / roots).sum())
+    return Iterate(U, float(roots.sum() ** 2), float(gain), (1 / roots) / (1 / roots).sum())
 
 
 def _roots(losses: Floats) -> Floats:

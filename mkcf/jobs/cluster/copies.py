@@ -8,7 +8,7 @@ import numpy as np
 from scipy.sparse import csr_array, vstack
 
 from mkcf.catalog import Links
-from mkcf.core.features.scaling import squared_lengths
+from mkcf.core.blocks import squared_lengths
 from mkcf.core.graph.tuning import SPECK
 from mkcf.io.sources.row_blocks import reading_memory, row_blocks
 from mkcf.io.store.store import Store

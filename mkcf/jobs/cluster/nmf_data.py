@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from mkcf.core.features.scaling import normalize_rows
+from mkcf.core.blocks import normalize_rows
 from mkcf.core.solvers.factors import top_rows
 from mkcf.core.solvers.nmf.matrix import (
     BlockLayout,

@@ -5,11 +5,11 @@ import numpy as np
 import pandas as pd
 
 import mkcf
-from mkcf.core.features.embedding import as_dense
 from mkcf.io.dataset.loading import open_dataset
 from mkcf.io.sources.row_blocks import reading_memory, row_blocks
 from mkcf.memory import Budget
 from mkcf.options import ReadOptions
+from mkcf.result import dense
 
 
 class Said(mkcf.Reporter):
@@ -46,7 +46,7 @@ def assembled(*inputs, **options):
         return SimpleNamespace(
             dataset=dataset,
             ids=dataset.ids and list(dataset.ids),
-            views=[np.vstack(list(map(as_dense, view))) for view in blocks],
+            views=[np.vstack(list(map(dense, view))) for view in blocks],
             notes=said.notes,
             warnings=said.warnings,
         )

@@ -3,8 +3,9 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from mkcf.core.blocks import row_dots
 from mkcf.core.jit import compiled
-from mkcf.core.solvers.nmf.matrix import BlockMatrix, row_dots, transposed_product
+from mkcf.core.solvers.nmf.matrix import BlockMatrix, transposed_product
 from mkcf.progress import SILENT, Advance, Reporter
 from mkcf.spans import length, spans
 from mkcf.types import Block, Floats

@@ -1,25 +1,16 @@
 """The first- and higher-order graph of Eq. 11-17, as an operator: its powers are never formed."""
 
-from typing import NamedTuple
-
 import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
+from mkcf.core.blocks import SparseRows
 from mkcf.core.jit import compiled
 from mkcf.core.parallel import Pool
 from mkcf.spans import spans
-from mkcf.types import Floats, Indices, Singles
+from mkcf.types import Floats
 
 ROWS_PER_TASK = 8192
-
-
-class Rows(NamedTuple):
-    """The three arrays of a CSR matrix."""
-
-    indptr: NDArray[np.int64]
-    indices: Indices
-    data: Singles
 
 
 def neighbor_graph(neighbors: NDArray[np.int32]) -> csr_array:
@@ -44,11 +35,7 @@ class Laplacian:
         self, graph: csr_array, w1: float, w2: float, walk_length: int, pool: Pool
     ) -> None:
         """`graph` is W1: symmetric, with no diagonal."""
-        self._edges = Rows(
-            np.asarray(graph.indptr, np.int64),
-            np.asarray(graph.indices, np.int32),
-            np.asarray(graph.data, np.float32),
-        )
+        self._edges = SparseRows.of(graph, np.float32)
         self._pool, self._w1 = pool, w1
         self._walk_length, self._walk_weight = (walk_length if w2 else 0), w2 / (2 * walk_length)
         self._ones = np.ones(graph.shape[0])
@@ -90,7 +77,7 @@ class Laplacian:
         return returns
 
 
-def _top_score(edges: Rows, degree: Floats) -> float:
+def _top_score(edges: SparseRows, degree: Floats) -> float:
     """The largest deg_i deg_j over the edges."""
     (indptr, indices, _), top = edges, 0.0
     for rows in spans(len(degree), ROWS_PER_TASK):
@@ -102,7 +89,7 @@ def _top_score(edges: Rows, degree: Floats) -> float:
 
 @compiled
 def _add_product(
-    edges: Rows, left: Floats, right: Floats, v: Floats, out: Floats, first: int, last: int
+    edges: SparseRows, left: Floats, right: Floats, v: Floats, out: Floats, first: int, last: int
 ) -> None:
     indptr, indices, data = edges
     for row in range(first, last):
@@ -115,7 +102,7 @@ def _add_product(
 
 @compiled
 def _returns(
-    edges: Rows,
+    edges: SparseRows,
     root: Floats,
     walk_length: int,
     mass: Floats,

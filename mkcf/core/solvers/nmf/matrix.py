@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array, diags_array, hstack, safely_cast_index_arrays, vstack
 
-from mkcf.core.features.scaling import normalize_rows
+from mkcf.core.blocks import normalize_rows, values_of, with_values
 from mkcf.core.parallel import Pool
 from mkcf.spans import length, spans
 from mkcf.types import Block, Floats
@@ -36,11 +36,13 @@ class BlockMatrix:
 
     def sweep(self, visit: Callable[[slice, Block], Visited]) -> Iterator[Visited]:
         """One pass: `visit(rows, X[rows])` for each block, in float64."""
-        return self.pool.map(
-            lambda index: visit(self.spans[index], in_float64(self.block(index))),
-            range(len(self.spans)),
-            self.threads,
-        )
+
+        def visit_block(index: int) -> Visited:
+            block = self.block(index)
+            block = with_values(block, np.asarray(values_of(block), np.float64))
+            return visit(self.spans[index], block)
+
+        return self.pool.map(visit_block, range(len(self.spans)), self.threads)
 
     def totals(self, visit: Callable[[slice, Block], list[Floats]]) -> list[Floats]:
         """The sums of the arrays that a sweep returns."""
@@ -56,12 +58,6 @@ class BlockMatrix:
         return np.concatenate(list(self.sweep(lambda _, block: (block * block).sum(axis=1))))
 
 
-def in_float64(block: Block) -> Block:
-    if isinstance(block, np.ndarray):
-        return np.asarray(block, np.float64)
-    return csr_array((np.asarray(block.data, np.float64), block.indices, block.indptr), block.shape)
-
-
 def compact(matrix: csr_array) -> csr_array:
     """With sorted int32 indices, and no spare room behind its arrays."""
     matrix.sort_indices()
@@ -72,14 +68,6 @@ def compact(matrix: csr_array) -> csr_array:
 def transposed_product(block: Block, factor: Floats) -> Floats:
     """X'A, in the order that BLAS does nearly twice as fast for a narrow A."""
     return np.asarray((factor.T @ block).T)
-
-
-def row_dots(first: Floats, second: Floats) -> Floats:
-    return np.asarray(np.einsum("ij,ij->i", first, second))
-
-
-def divide_or_zero(top: Floats | float, bottom: Floats) -> Floats:
-    return np.divide(top, bottom, out=np.zeros(np.broadcast(top, bottom).shape), where=bottom > 0)
 
 
 BLOCK_ENTRIES = 2**18

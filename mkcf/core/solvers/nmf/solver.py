@@ -7,15 +7,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
+from mkcf.core.blocks import ratio, row_dots
 from mkcf.core.solvers.nmf.gram import Gram, gram_memory
 from mkcf.core.solvers.nmf.laplacian import Laplacian
-from mkcf.core.solvers.nmf.matrix import (
-    BlockLayout,
-    BlockMatrix,
-    divide_or_zero,
-    row_dots,
-    transposed_product,
-)
+from mkcf.core.solvers.nmf.matrix import BlockLayout, BlockMatrix, transposed_product
 from mkcf.options import Method, NmfOptions
 from mkcf.presets import Preset
 from mkcf.progress import SILENT, Reporter
@@ -269,7 +264,7 @@ class Solver:
 def _reweight(errors: Floats, squares: Floats) -> tuple[Floats, Floats]:
     """The residual's row lengths and their inverses, which stay finite where a row fits exactly."""
     lengths = np.sqrt(np.maximum(errors, RESOLUTION**2 * squares))
-    return lengths, divide_or_zero(1, lengths)
+    return lengths, ratio(1, lengths)
 
 
 def _update(factor: Floats, gain: Floats, loss: Floats, exponent: float) -> Floats:

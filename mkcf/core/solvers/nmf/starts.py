@@ -2,10 +2,11 @@
 
 import numpy as np
 
+from mkcf.core.blocks import ratio, squared_lengths
 from mkcf.core.graph.cuts import keep_clusters
 from mkcf.core.kmeans import kmeans
 from mkcf.core.solvers.factors import assign
-from mkcf.core.solvers.nmf.matrix import BlockMatrix, divide_or_zero, row_dots, transposed_product
+from mkcf.core.solvers.nmf.matrix import BlockMatrix, transposed_product
 from mkcf.types import Floats, Labels
 
 # A sample's coefficient for the other concepts at the start, since a zero could never grow.
@@ -41,7 +42,7 @@ def labels_by_kmeans(v: Floats, rng: np.random.Generator) -> Labels:
     directions, concepts = unit_rows(v), v.shape[1]
     labels = kmeans(directions, concepts, rng)
     sums = np.stack([np.bincount(labels, column) for column in directions.T], axis=1)
-    weight = divide_or_zero(sums, sums.sum(axis=0) * np.bincount(labels)[:, None])
+    weight = ratio(sums, sums.sum(axis=0) * np.bincount(labels)[:, None])
     numbers = np.empty(concepts, np.int32)
     for _ in range(concepts):
         cluster, concept = divmod(weight.argmax(), concepts)
@@ -51,4 +52,4 @@ def labels_by_kmeans(v: Floats, rng: np.random.Generator) -> Labels:
 
 
 def unit_rows(array: Floats) -> Floats:
-    return divide_or_zero(array, np.sqrt(row_dots(array, array))[:, None])
+    return ratio(array, np.sqrt(squared_lengths(array))[:, None])
