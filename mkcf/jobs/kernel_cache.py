@@ -88,9 +88,7 @@ class KernelCache(Sequence[SparseKernel]):
         self._store, self._recipes, self._scratch = store, recipes, scratch
         self._numbers = {kernel.recipe: number for number, kernel in enumerate(store.kernels)}
         self._arrays: list[tuple[Any, ...]] = []
-        self.entries = [self._most_entries(recipe) for recipe in recipes]
-        self.largest = kernel_memory(store.samples, max(self.entries))
-        self.held = 0  # bytes
+        self.largest = kernel_memory(store.samples, max(map(self._most_entries, recipes)))
 
     @property
     def loading_memory(self) -> int:
@@ -105,10 +103,11 @@ class KernelCache(Sequence[SparseKernel]):
         self.drop()
 
         def keep(arrays: Sequence[Any]) -> tuple[Any, ...]:
+            nonlocal room
             size = sum(array.nbytes for array in arrays)
-            if self.held + size > room:
+            if size > room:
                 return tuple(map(self._scratch.put, arrays))
-            self.held += size
+            room -= size
             return tuple(arrays)
 
         for _, alike in groupby(self._recipes, lambda recipe: (recipe.ranking, recipe.width)):
@@ -117,7 +116,7 @@ class KernelCache(Sequence[SparseKernel]):
             self._arrays += (pattern + values for values in map(keep, pieces))
 
     def drop(self) -> None:
-        self._arrays, self.held = [], 0
+        self._arrays = []
 
     def __len__(self) -> int:
         return len(self._recipes)

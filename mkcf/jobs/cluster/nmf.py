@@ -1,10 +1,11 @@
 """The NMF methods on a store: the memory plan, the graph, the start, and when to stop."""
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Iterator
+from dataclasses import asdict
 from functools import reduce
 from itertools import islice
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -27,16 +28,7 @@ SETTLING = 10
 CSR_ENTRY = 8  # bytes: an index and a value
 
 
-@dataclass(frozen=True)
-class _Settings:
-    max_iter: int
-    tol: float
-    restarts: int
-    neighbors: int
-
-
-@dataclass(frozen=True)
-class _Run:
+class _Run(NamedTuple):
     u: Floats
     v: Floats
     labels: Labels
@@ -48,24 +40,49 @@ class NmfSolver:
     """Runs ASNMF-SRP, GNMF, RNMF or NMF on the store's features."""
 
     def __init__(self, problem: Problem) -> None:
+        options, preset = problem.options, problem.preset
         self._problem, self._views = problem, nmf_data.feature_views(problem)
+        self._max_iter = preset.nmf_iterations if options.max_iter is None else options.max_iter
+        self._tol = TOL if options.tol is None else options.tol
+        self._restarts = options.restarts or 1
 
-    def least_memory(self, clusters: int) -> int:
-        return _memory(self._problem, self._views, clusters, threads=1)
+    def least_memory(self, clusters: int, threads: int = 1) -> int:
+        """Peak bytes, beyond X."""
+        problem, views = self._problem, self._views
+        store, samples = problem.store, problem.store.samples
+        rankings = {recipe.ranking for recipe in problem.recipes}
+        edges = sum(most_entries(samples, store.list_width(number)) for number in rankings)
+        published = not problem.preset.starts_from_tree
+        # As published and without features, the fused graph is X, and is held beside the listed.
+        graphs = (CSR_ENTRY * edges + 16 * samples) * (2 if published and not views else 1)
+        making_graph = 3 * CSR_ENTRY * edges
+
+        kernel = FeatureSurvey(np.zeros(samples, bool), np.full(samples, edges // samples + 1), 1)
+        layout = BlockLayout([view.survey for view in views] or [kernel])
+        reading = sum(view.reading_memory for view in views)
+        loading = reading + nmf_data.PREPARING * layout.block_entries
+        factors = 8 * (samples + layout.features) * clusters
+        best_run = factors if published and self._restarts > 1 else 0
+        solving = solver_memory(samples, layout, clusters, threads) + best_run
+        names = max((view.names_memory for view in views), default=2 * store.id_block_memory())
+        describing = names + 5 * factors // 2  # with copies in float32
+        return graphs + max(making_graph, loading, solving, describing)
 
     def fit(self, start: Start, weights: Floats) -> Fit:
         problem, views, clusters = self._problem, self._views, len(start.zones)
-        settings, from_tree = _settings(problem), problem.preset.starts_from_tree
-        model = choose_model(problem.options.method, problem.preset, problem.options.nmf)
+        options, preset = problem.options, problem.preset
+        from_tree = preset.starts_from_tree
+        model = choose_model(options.method, preset, options.nmf)
+        neighbors = min(options.neighbors or preset.nmf_neighbors or problem.width, problem.width)
         labels = start.by_sample(start.labels)
         solved = _worth_a_concept(start, problem.width) if from_tree else np.arange(clusters)
-        room, threads = _plan(problem, views, len(solved))
+        room, threads = self._plan(len(solved))
         if from_tree:
             graph = compact(start.affinity())
         else:
             given, kernels = problem.given_weights, len(problem.recipes)
             weights = np.full(kernels, 1 / kernels) if given is None else given
-            graph = _listed_graph(problem, settings.neighbors, given)
+            graph = _listed_graph(problem, neighbors, given)
         if not views:
             problem.reporter.note(
                 "The store has no features, so X is the fused kernel's unit rows."
@@ -76,16 +93,15 @@ class NmfSolver:
         factors = nmf_data.view_factors(problem, views, weights)
         concepts = np.full(clusters + 1, -1, np.int32)  # of each cluster; the last is that of -1
         concepts[solved] = np.arange(len(solved))
+        used: dict[str, Any] = {"max_iter": self._max_iter, "tol": self._tol}
         with nmf_data.load_matrix(problem, views, factors, room, threads) as x:
             solver = Solver(x, graph, model, len(solved) if from_tree else None, problem.reporter)
             if from_tree:
-                run = _from_start(problem, solver, concepts[labels], start.zones[solved], settings)
+                run = self._from_start(solver, concepts[labels], start.zones[solved])
             else:
-                run = _as_published(problem, solver, clusters, settings)
-        used = asdict(settings) | model.as_options()
-        if from_tree:
-            del used["restarts"]
-        used["model"] = asdict(solver.model)
+                run = self._as_published(solver, clusters)
+                used["restarts"] = self._restarts
+        used |= {"neighbors": neighbors, **model.as_options(), "model": asdict(solver.model)}
         used["X"] = {view.name: factor for view, factor in zip(views, factors, strict=True)}
         del x, solver, graph
 
@@ -95,6 +111,53 @@ class NmfSolver:
             _widen(arrays, concepts[:-1], labels)
         arrays["top_samples"] = top_rows(arrays.data["V"])
         return Fit(labels, weights, run.trace.columns, run.converged, arrays, used)
+
+    def _plan(self, concepts: int) -> tuple[int, int]:
+        """The bytes for X, and the threads. What the solver leaves goes to threads first."""
+        problem = self._problem
+        needs = [self.least_memory(concepts, t) for t in range(1, problem.pool.threads + 1)]
+        allowed = problem.budget.grant("This clustering", needs[0])
+        threads = sum(need <= allowed for need in needs)
+        return allowed - needs[threads - 1], threads
+
+    def _from_start(self, solver: Solver, labels: Labels, zones: Labels) -> _Run:
+        iterates = solver.descend(*starts.start_from_labels(solver.x, labels, len(zones)))
+        return self._follow(iterates, labels, zones)
+
+    def _as_published(self, solver: Solver, clusters: int) -> _Run:
+        rng, zones = np.random.default_rng(self._problem.options.seed), np.zeros(clusters, np.int32)
+        runs = (
+            self._follow(solver.descend(*starts.random_start(solver.x, clusters, own)), None, zones)
+            for own in rng.spawn(self._restarts)
+        )
+        run = min(runs, key=lambda run: run.trace.columns["objective"][-1])
+        return run._replace(labels=starts.labels_by_kmeans(run.v, rng))
+
+    def _follow(self, iterates: Iterator[Iterate], start: Labels | None, zones: Labels) -> _Run:
+        """Iterate until the factors stop moving (Algorithm 1) or a start's labels settle."""
+        problem, least = self._problem, self._problem.options.min_size or 1
+        with np.errstate(over="ignore", invalid="ignore"):
+            now = next(iterates)
+        if not math.isfinite(now.objective):
+            raise InputError(
+                f"The objective overflows on {problem.store.path}. Use smaller weights, or build "
+                "the store with another --scale."
+            )
+        labels = now.v.argmax(axis=1).astype(np.int32) if start is None else start
+        with problem.reporter.stage("Factorizing", self._max_iter) as advance:
+            trace = Trace(advance)
+            trace.add(now.objective, now.terms._asdict(), 0)
+            for iteration, following in enumerate(islice(iterates, self._max_iter), 1):
+                moved = max(np.abs(following.u - now.u).max(), np.abs(following.v - now.v).max())
+                now, previous = following, labels
+                labels = starts.labels_by_largest(now.v, previous, zones, least)
+                changed = int(np.count_nonzero(labels != previous))
+                trace.add(now.objective, now.terms._asdict(), changed)
+                settled = start is not None and iteration >= SETTLING and not changed
+                if self._tol and (moved <= self._tol or settled):
+                    return _Run(now.u, now.v, labels, trace, converged=True)
+        # The iterates end early only when no update lowers the objective.
+        return _Run(now.u, now.v, labels, trace, len(trace.columns["iteration"]) <= self._max_iter)
 
 
 def _worth_a_concept(start: Start, neighbors: int) -> Positions:
@@ -123,73 +186,6 @@ def _widen(arrays: Factors, concepts: Labels, labels: Labels) -> None:
     arrays.data["V"] += csr_array((ones, (members, labels[members])), (len(labels), len(concepts)))
 
 
-def _settings(problem: Problem) -> _Settings:
-    options = problem.options
-    usual = problem.preset.nmf_neighbors or problem.width
-    return _Settings(
-        problem.preset.nmf_iterations if options.max_iter is None else options.max_iter,
-        TOL if options.tol is None else options.tol,
-        options.restarts or 1,
-        min(options.neighbors or usual, problem.width),
-    )
-
-
-def _from_start(
-    problem: Problem, solver: Solver, labels: Labels, zones: Labels, settings: _Settings
-) -> _Run:
-    iterates = solver.descend(*starts.start_from_labels(solver.x, labels, len(zones)))
-    return _follow(problem, iterates, labels, zones, settings)
-
-
-def _as_published(problem: Problem, solver: Solver, clusters: int, settings: _Settings) -> _Run:
-    x, zones = solver.x, np.zeros(clusters, np.int32)
-    rng = np.random.default_rng(problem.options.seed)
-    runs = (
-        _follow(
-            problem, solver.descend(*starts.random_start(x, clusters, own)), None, zones, settings
-        )
-        for own in rng.spawn(settings.restarts)
-    )
-    run = min(runs, key=lambda run: run.trace.columns["objective"][-1])
-    return replace(run, labels=starts.labels_by_kmeans(run.v, rng))
-
-
-def _follow(
-    problem: Problem,
-    iterates: Iterator[Iterate],
-    start: Labels | None,
-    zones: Labels,
-    settings: _Settings,
-) -> _Run:
-    """Iterate until the factors stop moving (Algorithm 1) or a start's labels settle."""
-    max_iter, tol = settings.max_iter, settings.tol
-    with np.errstate(over="ignore", invalid="ignore"):
-        now = next(iterates)
-    if not math.isfinite(now.objective):
-        raise InputError(
-            f"The objective overflows on {problem.store.path}. Use smaller weights, or build the "
-            "store with another --scale."
-        )
-    labels = now.v.argmax(axis=1).astype(np.int32) if start is None else start
-    with problem.reporter.stage("Factorizing", max_iter) as advance:
-        trace = Trace(advance)
-        trace.add(now.objective, now.terms._asdict(), 0)
-        for iteration, following in enumerate(islice(iterates, max_iter), 1):
-            moved = max(np.abs(following.u - now.u).max(), np.abs(following.v - now.v).max())
-            now = following
-            previous, labels = (
-                labels,
-                starts.labels_by_largest(now.v, labels, zones, problem.options.min_size or 1),
-            )
-            changed = int(np.count_nonzero(labels != previous))
-            trace.add(now.objective, now.terms._asdict(), changed)
-            settled = start is not None and iteration >= SETTLING and not changed
-            if tol and (moved <= tol or settled):
-                return _Run(now.u, now.v, labels, trace, converged=True)
-    # The iterates end early only when no update lowers the objective.
-    return _Run(now.u, now.v, labels, trace, len(trace.columns["iteration"]) <= max_iter)
-
-
 def _listed_graph(problem: Problem, width: int, weights: Floats | None) -> csr_array:
     """Eq. 11, with an edge wherever any view has one. A view's Euclidean ranking is preferred.
 
@@ -209,36 +205,3 @@ def _listed_graph(problem: Problem, width: int, weights: Floats | None) -> csr_a
         return graph
 
     return compact(reduce(csr_array.maximum, map(weighted_graph, filter(totals.get, rankings))))
-
-
-def _plan(
-    problem: Problem, views: Sequence[nmf_data.ViewColumns], concepts: int
-) -> tuple[int, int]:
-    """The bytes for X, and the threads. What the solver leaves goes to threads first."""
-    needs = [_memory(problem, views, concepts, t) for t in range(1, problem.pool.threads + 1)]
-    allowed = problem.budget.grant("This clustering", needs[0])
-    threads = sum(need <= allowed for need in needs)
-    return allowed - needs[threads - 1], threads
-
-
-def _memory(
-    problem: Problem, views: Sequence[nmf_data.ViewColumns], concepts: int, threads: int
-) -> int:
-    """Peak bytes, beyond X."""
-    store, samples = problem.store, problem.store.samples
-    rankings = {recipe.ranking for recipe in problem.recipes}
-    edges = sum(most_entries(samples, store.list_width(number)) for number in rankings)
-    published = not problem.preset.starts_from_tree
-    # As published and without features, the fused graph is X, and is held beside the listed one.
-    graphs = (CSR_ENTRY * edges + 16 * samples) * (2 if published and not views else 1)
-    making_graph = 3 * CSR_ENTRY * edges
-
-    kernel_rows = FeatureSurvey(np.zeros(samples, bool), np.full(samples, edges // samples + 1), 1)
-    layout = BlockLayout.of([view.survey for view in views] or [kernel_rows])
-    loading = sum(view.reading_memory for view in views) + nmf_data.PREPARING * layout.block_entries
-    factors = 8 * (samples + layout.features) * concepts
-    best_run = factors if published and (problem.options.restarts or 1) > 1 else 0
-    solving = solver_memory(samples, layout, concepts, threads) + best_run
-    names = max((view.names_memory for view in views), default=2 * store.id_block_memory())
-    describing = names + 5 * factors // 2  # with copies in float32
-    return graphs + max(making_graph, loading, solving, describing)

@@ -56,7 +56,13 @@ def feature_views(problem: Problem) -> list[ViewColumns]:
         if not about.kept or about.name in left_out:
             continue
         name, features, blocks = about.name, about.features, partial(_scaled_blocks, store, number)
-        _require_every_sample(store, name)
+        if name in store.coverage():
+            raise InputError(
+                f"{store.path}: {name} has only {store.coverage()[name]:,} of the "
+                f"{store.samples:,} samples, and the NMF methods factorize complete features. Use "
+                "--method smkcf, leave the view out with --kernels, or build the store with "
+                "--no-features to factorize its fused kernel."
+            )
         with problem.reporter.stage(f"Surveying {name}"):
             survey = FeatureSurvey.of(blocks(), features)
         if survey.signed.any():
@@ -86,10 +92,9 @@ def kernel_view(store: Store, affinity: csr_array) -> ViewColumns:
 
 def source_weights(problem: Problem, weights: Floats) -> dict[str, float]:
     """The kernels' weights, summed for each array that they were made from."""
-    totals: dict[str, float] = {}
-    for recipe, weight in zip(problem.recipes, weights.tolist(), strict=True):
-        source = problem.store.rankings[recipe.ranking].source
-        totals[source] = totals.get(source, 0) + weight
+    totals = dict.fromkeys(problem.sources, 0.0)
+    for source, weight in zip(problem.sources, weights.tolist(), strict=True):
+        totals[source] += weight
     return totals
 
 
@@ -110,15 +115,11 @@ def view_factors(problem: Problem, views: Sequence[ViewColumns], weights: Floats
 
 @contextmanager
 def load_matrix(
-    problem: Problem,
-    views: Sequence[ViewColumns],
-    factors: Sequence[float],
-    room: int,
-    threads: int,
+    problem: Problem, views: Sequence[ViewColumns], factors: list[float], room: int, threads: int
 ) -> Iterator[BlockMatrix]:
     """Hold as many blocks as fit in `room` bytes, and keep the rest on disk, ready to use."""
     surveys = [view.survey for view in views]
-    layout = BlockLayout.of(surveys)
+    layout = BlockLayout(surveys)
     stored: list[list[Any]] = []
 
     def read(index: int) -> Block:
@@ -171,15 +172,6 @@ def _feature_names(views: Sequence[ViewColumns], wanted: set[int]) -> dict[int, 
         found |= {row: name for row, name in enumerate(names, first) if row in wanted}
         first += features
     return found if any_named else None
-
-
-def _require_every_sample(store: Store, view: str) -> None:
-    if (present := store.coverage().get(view)) is not None:
-        raise InputError(
-            f"{store.path}: {view} has only {present:,} of the {store.samples:,} samples, and the "
-            "NMF methods factorize complete features. Use --method smkcf, leave the view out with "
-            "--kernels, or build the store with --no-features to factorize its fused kernel."
-        )
 
 
 def _scaled_blocks(store: Store, view: int) -> Iterator[Block]:

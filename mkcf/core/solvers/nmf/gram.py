@@ -1,12 +1,12 @@
 """The features' inner products C = X'X, which are kept only where they are few."""
 
 import numpy as np
-from numpy.typing import NDArray
 
-from mkcf.core.blocks import row_dots
+from mkcf.core.blocks import SparseRows, row_dots
 from mkcf.core.jit import compiled
 from mkcf.core.solvers.nmf.matrix import BlockMatrix, transposed_product
 from mkcf.progress import SILENT, Advance, Reporter
+from mkcf.result import dense
 from mkcf.spans import length, spans
 from mkcf.types import Block, Floats
 
@@ -66,8 +66,7 @@ class Gram:
         x = self._x
         for block in map(x.block, range(len(x.spans))):
             for rows in spans(block.shape[0], _samples_at_once(x.features)):
-                some = block[rows] if isinstance(block, np.ndarray) else block[rows].toarray()
-                some = np.ascontiguousarray(some.T, np.float64)
+                some = np.ascontiguousarray(dense(block[rows]).T, np.float64)
                 self.row_squares += row_dots(some, self @ some)
                 advance(length(rows) / x.samples)
 
@@ -95,7 +94,7 @@ def _panel(x: BlockMatrix, first: int, height: int) -> Floats:
         if isinstance(block, np.ndarray):
             _add_dense(x, block, first, panel)
         else:
-            _add_sparse(block.indptr, block.indices, block.data, first, panel)
+            _add_sparse(SparseRows.of(block, np.float32), first, panel)
     return panel
 
 
@@ -109,14 +108,9 @@ def _add_dense(x: BlockMatrix, block: Block, first: int, panel: Floats) -> None:
 
 
 @compiled
-def _add_sparse(
-    indptr: NDArray[np.int32],
-    indices: NDArray[np.int32],
-    data: NDArray[np.float32],
-    first: int,
-    panel: Floats,
-) -> None:
+def _add_sparse(block: SparseRows, first: int, panel: Floats) -> None:
     """Add the outer product of each CSR row with itself, where it falls in the panel."""
+    indptr, indices, data = block
     for row in range(len(indptr) - 1):
         start, end = indptr[row], indptr[row + 1]
         beyond = end

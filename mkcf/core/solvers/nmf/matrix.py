@@ -3,6 +3,7 @@
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import TypeVar
 
 import numpy as np
@@ -11,6 +12,7 @@ from scipy.sparse import csr_array, diags_array, hstack, safely_cast_index_array
 
 from mkcf.core.blocks import normalize_rows, values_of, with_values
 from mkcf.core.parallel import Pool
+from mkcf.result import dense
 from mkcf.spans import length, spans
 from mkcf.types import Block, Floats
 
@@ -99,30 +101,23 @@ class FeatureSurvey:
         return len(self.signed) + int(self.signed.sum())
 
 
-@dataclass(frozen=True)
 class BlockLayout:
     """How X is cut and held. It follows from the values alone, not from their format."""
 
-    spans: list[slice]
-    features: int
-    sparse: bool
-    block_entries: int  # the most in any block
-
-    @classmethod
-    def of(cls, views: Sequence[FeatureSurvey]) -> "BlockLayout":
-        features = sum(view.columns for view in views)
+    def __init__(self, views: Sequence[FeatureSurvey]) -> None:
+        self.features = features = sum(view.columns for view in views)
         entries = np.sum([view.row_entries for view in views], axis=0)
-        sparse = bool(entries.mean() < SPARSE_DENSITY * features)
-        ends = np.cumsum([0, *(entries if sparse else np.full(len(entries), features))])
+        self.sparse = bool(entries.mean() < SPARSE_DENSITY * features)
+        ends = np.cumsum([0, *(entries if self.sparse else np.full(len(entries), features))])
         # Each block's products end in a features x concepts sum, so a block must be large enough to
         # make the cost of that sum small.
-        room = max(BLOCK_ENTRIES, (4 if sparse else 64) * features)
-        cuts, first = [], 0
-        while first < len(entries):
-            last = int(np.searchsorted(ends, ends[first] + room, "right")) - 1
-            cuts.append(slice(first, first := min(last, first + BLOCK_ROWS)))
-        largest = max(int(ends[rows.stop] - ends[rows.start]) for rows in cuts)
-        return cls(cuts, features, sparse, largest)
+        room = max(BLOCK_ENTRIES, (4 if self.sparse else 64) * features)
+        cuts = [0]
+        while cuts[-1] < len(entries):
+            fitting = int(np.searchsorted(ends, ends[cuts[-1]] + room, "right")) - 1
+            cuts.append(min(fitting, cuts[-1] + BLOCK_ROWS))
+        self.spans = [slice(*edges) for edges in pairwise(cuts)]
+        self.block_entries = int(np.diff(ends[cuts]).max())  # the most in any block
 
 
 def join_views(
@@ -173,7 +168,5 @@ def _recut(blocks: Iterator[Block], layout: BlockLayout) -> Iterator[Block]:
                 block, used = next(blocks), 0
             piece = block[used : used + wanted]
             used, wanted = used + piece.shape[0], wanted - piece.shape[0]
-            if not (layout.sparse or isinstance(piece, np.ndarray)):
-                piece = piece.toarray()
-            pieces.append(piece)
+            pieces.append(piece if layout.sparse else dense(piece))
         yield vstack(pieces, format="csr") if layout.sparse else np.vstack(pieces)
