@@ -1,7 +1,7 @@
 """Labels against the truth: pairing their rows, and scoring them."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -36,8 +36,11 @@ def evaluate(
     """The scores or, for a sweep, a column of each. `options` and `column` describe the truth."""
     if all(isinstance(given, str) and given == "-" for given in (labels, truth)):
         raise UsageError("Only one of LABELS and TRUTH can come from standard input.")
-    members = _results_of_sweep(labels)
-    if members:
+    members = {}
+    if isinstance(labels, str | os.PathLike) and is_sweep(Path(labels)):
+        members = Sweep(Path(labels)).results
+        if not members:
+            raise InputError(f"{labels} is a sweep, but none of its results is left. {REMEDY}")
         labels = next(iter(members.values())).path  # they all have the same samples
     found = _labelling(labels, "the clustering", ReadOptions(), None)
     for note in found.notes:
@@ -102,16 +105,6 @@ def score_each(results: Mapping[int, ResultFolder], pairing: Pairing) -> dict[st
     return table
 
 
-def _results_of_sweep(labels: Given) -> dict[int, ResultFolder]:
-    """Empty unless `labels` names a sweep."""
-    if not isinstance(labels, str | os.PathLike) or not is_sweep(Path(labels)):
-        return {}
-    members = Sweep(Path(labels)).results
-    if not members:
-        raise InputError(f"{labels} is a sweep, but none of its results is left. {REMEDY}")
-    return members
-
-
 def _labelling(given: Given, name: str, options: ReadOptions, column: str | None) -> Labelling:
     if isinstance(given, str | os.PathLike):
         path = Path(given)
@@ -170,7 +163,8 @@ def match_rows(found: Labelling, true: Labelling, reporter: Reporter) -> Positio
     rows = locate(found.ids, true.ids)
     identity = found.identity
     # Ids that count from 0 are row numbers too, if the truth has just as many rows.
-    if len(found.ids) == len(true.ids) and _is_counting(found.ids):
+    are_counted = (name == str(place) for place, name in enumerate(found.ids))
+    if len(found.ids) == len(true.ids) and all(are_counted):
         identity = Identity(numbered_rows=len(found.ids))
     if not true.identity.numbered_rows and not identity.may_match(true.ids):
         raise InputError(
@@ -184,7 +178,3 @@ def match_rows(found: Labelling, true: Labelling, reporter: Reporter) -> Positio
         )
     reporter.note(f"Joined on id: {np.count_nonzero(rows >= 0)} samples are in both")
     return rows
-
-
-def _is_counting(ids: Sequence[str]) -> bool:
-    return all(name == str(place) for place, name in enumerate(ids))

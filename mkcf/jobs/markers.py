@@ -1,7 +1,6 @@
 """The markers of a result: from the features in its store, through sums, to one table."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import partial
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -38,6 +37,7 @@ DENSE_BYTES, SPARSE_BYTES = 32, 64
 
 class Marker(NamedTuple):
     cluster: int
+    view: str
     column: int  # the feature's place in its view
     feature: str
     score: float
@@ -61,12 +61,14 @@ class ViewScan:
         self._source = store.features(view)
         members = store.members(about.name)
         self.labels = labels if members is None else labels[members]  # of the view's rows
+        sizes = np.zeros(labels.max() + 2, np.int64)  # The last is for the label -1.
+        np.add.at(sizes, self.labels, 1)  # Unlike bincount, this makes no copy.
+        self.sizes = sizes[:-1]
         first = next(row_blocks(self._source, reading_memory(self._source)))
         # A few columns of whole numbers are more often ages and prices than counts.
         may_be_counts = about.features >= WIDE or about.settings["scale"] in ("sqrt", "tfidf")
-        self.is_counts = about.settings["scale"] == "counts" or (
-            may_be_counts and are_counts(first)
-        )
+        self._is_stated = about.settings["scale"] == "counts"
+        self.is_counts = self._is_stated or (may_be_counts and are_counts(first))
         self._is_mostly_absent = is_mostly_absent(first)
 
     def markers(self, clusters: int, top: int, room: int) -> list[Marker]:
@@ -74,7 +76,7 @@ class ViewScan:
 
         One pass serves as many clusters as have their sums in `room`.
         """
-        wanted = _of_several_samples(self.labels.__getitem__, len(self.labels), clusters)
+        wanted = np.flatnonzero(self.sizes[:clusters] > 1).tolist()
         fixed = core.Sums.memory(0, self.features)
         each = core.Sums.memory(1, self.features) - fixed
         gains_first = self.is_counts or self._is_mostly_absent
@@ -85,7 +87,7 @@ class ViewScan:
                 contrast = sums.contrast(cluster)
                 for column in core.strongest(contrast.score, top, gains_first).tolist():
                     numbers = (float(values[column]) for values in contrast)
-                    found.append(Marker(cluster, column, "", *numbers))
+                    found.append(Marker(cluster, self.name, column, "", *numbers))
                 del contrast
             del sums
             release_freed_memory()
@@ -98,11 +100,10 @@ class ViewScan:
     def sums(self, clusters: Sequence[int], columns: Positions | None = None) -> core.Sums:
         """One pass, for all the features or for `columns`."""
         sums = core.Sums(clusters, self.features if columns is None else len(columns))
-        is_stated = self._store.views[self._view].settings["scale"] == "counts"
         title = f"Comparing clusters in {self.name}"
         with self._reporter.stage(title, len(self.labels)) as advance:
             for rows, block in with_spans(row_blocks(self._source, reading_memory(self._source))):
-                if self.is_counts and not (is_stated or are_whole_amounts(block)):
+                if self.is_counts and not (self._is_stated or are_whole_amounts(block)):
                     break
                 values = LOG_COUNTS.apply(block) if self.is_counts else block.astype(np.float64)
                 sums.add(values if columns is None else values[:, columns], self.labels[rows])
@@ -119,14 +120,21 @@ def markers(
 ) -> dict[str, list[Any]]:
     """The table's columns. Its rows run by cluster, then by view, then from the best marker."""
     store, reporter = fitted.store, runtime.reporter
-    reason = why_no_features(store)
-    if reason:
-        raise InputError(f"{fitted.name} has no markers. {reason}")
+    if not store.views:
+        raise InputError(
+            f"{fitted.name} has no markers. {store.path} was built from kernels or distances, so "
+            "it holds no features. If you have some, give them to build-kernels beside those, with "
+            "--with-features."
+        )
+    if not kept_views(store):
+        raise InputError(
+            f"{fitted.name} has no markers. {store.path} was built with --no-features. Build it "
+            "again without that option, and cluster it again."
+        )
     if output:
         require_apart(output, [store.path])
         atomic.require_vacant(output, lambda p: starts_with(p, HEADER), "mkcf table of markers")
-    read_labels = partial(fitted.read, "labels")
-    described = len(_of_several_samples(read_labels, fitted.samples, fitted.clusters))
+    described = sum(size > 1 for size in fitted.run["cluster_sizes"])
     budget = runtime.budget.less(scan_memory(store, described, top))
     room = budget.grant("Finding markers", least_room(store))
     labels = fitted.read("labels")
@@ -136,33 +144,20 @@ def markers(
         singles = fitted.clusters - described
         reporter.note(f"{singles:,} clusters have only one sample, and get no markers")
     found: list[Marker] = []
-    view_names: list[str] = []
     for view in kept_views(store):
         scan = ViewScan(store, view, labels, reporter)
         found += scan.markers(fitted.clusters, top, room)
-        view_names += [scan.name] * (len(found) - len(view_names))
         units = f"log(1 + counts per {DEPTH:,})" if scan.is_counts else "the values as given"
         reporter.note(f"{scan.name}: compared {scan.features} features, in {units}")
         if is_embedding(store, view):
             reporter.note(f"{scan.name} is an embedding, so its columns say little on their own")
-    order = np.argsort([marker.cluster for marker in found], kind="stable")
-    table = {
-        name: [view_names[row] if name == "view" else getattr(found[row], name) for row in order]
-        for name in COLUMNS
-    }
+    found.sort(key=lambda marker: marker.cluster)
+    table = {name: [getattr(marker, name) for marker in found] for name in COLUMNS}
     if output:
         with atomic.new_file(output) as staged, staged.open("w", encoding="utf-8") as file:
             file.writelines(table_lines(table))
         reporter.note(f"Wrote {output}")
     return table
-
-
-def _of_several_samples(read: Callable[[slice], Labels], samples: int, clusters: int) -> list[int]:
-    """Those of the first `clusters` that have more than one sample."""
-    sizes = np.zeros(clusters, np.int64)
-    for labels in map(read, spans(samples, 2**18)):
-        np.add.at(sizes, labels[(labels >= 0) & (labels < clusters)], 1)
-    return list(np.flatnonzero(sizes > 1).tolist())
 
 
 def table_lines(table: Mapping[str, Sequence[Any]]) -> Iterator[str]:
@@ -179,20 +174,6 @@ def kept_views(store: Store) -> list[int]:
 def is_embedding(store: Store, view: int) -> bool:
     """Whether a view's columns mean nothing alone. Stores before version 3 do not say."""
     return bool(store.views[view].settings.get("embedding"))
-
-
-def why_no_features(store: Store) -> str | None:
-    if kept_views(store):
-        return None
-    if store.views:
-        return (
-            f"{store.path} was built with --no-features. Build it again without that option, and "
-            "cluster it again."
-        )
-    return (
-        f"{store.path} was built from kernels or distances, so it holds no features. If you have "
-        "some, give them to build-kernels beside those, with --with-features."
-    )
 
 
 def scan_memory(store: Store, clusters: int, top: int) -> int:

@@ -483,7 +483,7 @@ def test_classes_are_merged_if_they_have_the_same_main_cluster():
     """Cluster 0 holds under half of class b. Class c is in no cluster."""
     labels = np.repeat([0, 0, 1, 2, -1, -1], [10, 4, 3, 2, 1, 2])
     classes = np.repeat(["a", "b", "c"], [10, 10, 2])
-    truth = Comparison.of(Level("k3", labels, True), Pairing(np.arange(22), classes), "truth")
+    truth = Comparison(Level("k3", labels, True), Pairing(np.arange(22), classes), "truth")
     assert [[piece[:3] for piece in pieces] for pieces in truth.merges()] == [
         [("a", 0, 1), ("b", 0, 0.4)]
     ]

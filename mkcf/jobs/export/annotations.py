@@ -81,7 +81,7 @@ def _plan(
 
     if not into:
         require_memory(store.samples)
-        return Placement.in_order(store.samples), True
+        return Placement(store.samples), True
     with h5ad.read_names(into) as (samples, features):
         require_memory(samples.size)
         ids = Texts(h5ad.texts(samples, ids_at_once(store)))

@@ -1,7 +1,6 @@
 """Where a result's samples go in a file, and their graph, summed a block at a time on disk."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
@@ -28,18 +27,11 @@ REMEDY = "Give the file that was clustered, or leave out --into."
 BYTES_PER_ROW = MATCHING_BYTES + 24  # with three lists of ids; the columns of obs take less
 
 
-@dataclass(frozen=True)
 class Placement:
-    samples: Indices  # for each row of the file, the result's sample there, or NOWHERE
-    result_size: int
-
-    @classmethod
-    def in_order(cls, size: int) -> "Placement":
-        return cls(np.arange(size, dtype=np.int32), size)
-
-    @property
-    def file_size(self) -> int:
-        return len(self.samples)
+    def __init__(self, result_size: int, samples: Indices | None = None) -> None:
+        """`samples` has the result's sample, or NOWHERE, for each row. By default none moves."""
+        self.samples = np.arange(result_size, dtype=np.int32) if samples is None else samples
+        self.result_size, self.file_size = result_size, len(self.samples)
 
     @cached_property
     def labelled(self) -> Indices:
@@ -52,20 +44,16 @@ class Placement:
         rows[self.samples[self.labelled]] = self.labelled
         return rows
 
-    @property
-    def keeps_order(self) -> bool:
-        """Whether the file has all of the result's samples, in their order."""
-        return np.array_equal(self.samples[self.labelled], np.arange(self.result_size))
-
     def column(self, values: NDArray[Any], blank: float) -> NDArray[Any]:
         """A value for each sample of the result, as a column of the file."""
         return np.append(values, np.array(blank, values.dtype))[self.samples]
 
     def reordered(self, matrix: ScratchRows) -> ScratchRows:
         """A row for each sample of the result becomes one for each labelled row of the file."""
-        if self.keeps_order:
+        order = self.samples[self.labelled]
+        if np.array_equal(order, np.arange(self.result_size)):
             return matrix
-        return matrix.rearranged(self.samples[self.labelled], h5ad.BLOCK_ENTRIES)
+        return matrix.rearranged(order, h5ad.BLOCK_ENTRIES)
 
 
 def place_by_id(name: str, store: Store, into: Path, ids: Texts, reporter: Reporter) -> Placement:
@@ -77,10 +65,10 @@ def place_by_id(name: str, store: Store, into: Path, ids: Texts, reporter: Repor
                 f"find them by. {REMEDY}"
             )
         reporter.note(f"{name} has no ids, so rows are paired in order")
-        return Placement.in_order(store.samples)
+        return Placement(store.samples)
     ours = store.all_ids()
     if ids == ours:
-        return Placement.in_order(store.samples)  # which needs no id to be unique
+        return Placement(store.samples)  # which needs no id to be unique
     identity = Identity(**store.provenance["fingerprint"].get("identity", {}))
     if len(ids) == identity.numbered_rows:
         reporter.note(f"{name} has only row numbers for ids, so its samples go back to those rows")
@@ -94,7 +82,7 @@ def place_by_id(name: str, store: Store, into: Path, ids: Texts, reporter: Repor
     origin = _stacked_name(store, into)
     if (samples == NOWHERE).all() and origin:
         samples = locate(Texts(f"{origin}_{one}" for one in ids), ours)
-    placement = Placement(samples.astype(np.int32), store.samples)
+    placement = Placement(store.samples, samples.astype(np.int32))
     del samples
     if not len(placement.labelled):
         raise InputError(

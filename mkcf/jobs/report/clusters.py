@@ -1,7 +1,6 @@
 """What a report says of the clusters: their sizes, their doubts, their levels and their classes."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -63,20 +62,16 @@ def nested_levels(labels: Labels, levels: Mapping[str, Labels]) -> list[Level]:
     return sorted(found, key=lambda level: len(level.sizes))
 
 
-class Lineages(NamedTuple):
+class Lineages:
     """The samples, divided by all levels at once. A lineage is a group of each level."""
 
-    groups: NDArray[np.intp]  # (lineages, levels), sorted so that relatives are side by side
-    sizes: Positions
-    of_sample: Labels
-
-    @classmethod
-    def of(cls, levels: Sequence[Level]) -> "Lineages":
+    def __init__(self, levels: Sequence[Level]) -> None:
         shape = [level.shown + 2 for level in levels]
         keys = np.ravel_multi_index([level.groups() for level in levels], shape)
-        present, sizes = np.unique(keys, return_counts=True)
-        groups = np.column_stack(np.unravel_index(present, shape))
-        return cls(groups, sizes, np.searchsorted(present, keys).astype(np.int32))
+        present, self.sizes = np.unique(keys, return_counts=True)
+        # (lineages, levels), sorted so that relatives are side by side
+        self.groups = np.column_stack(np.unravel_index(present, shape))
+        self.of_sample = np.searchsorted(present, keys).astype(np.int32)
 
 
 class Cluster(NamedTuple):
@@ -137,28 +132,20 @@ class Piece(NamedTuple):
     overlap: float  # as a share of the samples that are in the class or the cluster
 
 
-@dataclass(frozen=True)
 class Comparison:
     """The clusters against the true classes."""
 
-    origin: str
-    scores: dict[str, float]
-    classes: list[str]
-    sizes: Positions  # of the classes, with their samples that are in no cluster
-    codes: Labels  # each sample's place in `classes`, or -1
-    counts: csr_array  # (classes, clusters)
-
-    @classmethod
-    def of(cls, level: Level, pairing: Pairing, origin: str) -> "Comparison":
+    def __init__(self, level: Level, pairing: Pairing, origin: str) -> None:
         values, known = np.unique(pairing.truth, return_inverse=True)
-        names = [f"{v:.15g}" if isinstance(v, float) else str(v) for v in values.tolist()]
-        codes = np.full(len(level.labels), -1, np.int32)
-        codes[pairing.rows] = known
         found = level.labels[pairing.rows]
+        self.origin, self.scores = origin, metrics.scores(found, known)
+        self.classes = [f"{v:.15g}" if isinstance(v, float) else str(v) for v in values.tolist()]
+        self.sizes = np.bincount(known)  # with the samples that are in no cluster
+        self.codes = np.full(len(level.labels), -1, np.int32)  # each sample's place in `classes`
+        self.codes[pairing.rows] = known
         places = known[found >= 0], found[found >= 0]
-        shape = len(names), len(level.sizes)
-        counts = csr_array((np.ones(len(places[0]), np.int64), places), shape)
-        return cls(origin, metrics.scores(found, known), names, np.bincount(known), codes, counts)
+        shape = len(self.classes), len(level.sizes)
+        self.counts = csr_array((np.ones(len(places[0]), np.int64), places), shape)
 
     def commonest(self, cluster: int) -> tuple[str, float] | None:
         """The class that most of a cluster's labelled samples have, and their share."""

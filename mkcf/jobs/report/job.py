@@ -4,7 +4,6 @@ The store's lists of neighbours are read a block of rows at a time, so no graph 
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
@@ -26,7 +25,7 @@ from mkcf.jobs.fitted import Fitted
 from mkcf.jobs.kernel_cache import read_lists
 from mkcf.jobs.markers import Marker, ViewScan
 from mkcf.jobs.report import clusters
-from mkcf.jobs.report.clusters import Cluster, Comparison, Level, Lineages
+from mkcf.jobs.report.clusters import Comparison, Level, Lineages
 from mkcf.jobs.runtime import Runtime
 from mkcf.memory import MIB, Budget, format_size, release_freed_memory
 from mkcf.options import ReadOptions
@@ -93,7 +92,7 @@ class ViewMarkers(NamedTuple):
     name: str
     is_counts: bool
     samples: int  # that the view has
-    sizes: Positions  # how many of those each cluster shown has
+    sizes: Positions  # how many of those each cluster has
     of_cluster: list[list[Marker]]
     plots: list[DotPlot]
 
@@ -103,23 +102,50 @@ class ViewMarkers(NamedTuple):
         return sum(abs(own[0].score) for own in self.of_cluster if own) / len(self.of_cluster)
 
 
-@dataclass(frozen=True)
 class Findings:
-    levels: list[Level]
-    own: Level
-    lineages: Lineages
-    confidence: Singles
-    clusters: list[Cluster]  # those shown
-    typical: dict[str, list[list[int]]]  # by level, some samples of each cluster shown
-    has_representatives: bool  # whether each of the result's own clusters has its own first
-    captions: Texts | None  # one for each sample, which may be empty
-    links: Floats  # among the clusters shown
-    order: list[int]  # of the clusters shown, with linked ones side by side
-    map: Map
-    arrays: list[InputArray]  # from the heaviest
-    markers: list[ViewMarkers]  # from the strongest
-    truth: Comparison | None
-    sweep_scores: dict[str, list[float]] | None
+    """All that the page says beyond what the result holds. Each step frees what it needed."""
+
+    def __init__(
+        self, fitted: Fitted, request: Request, sweep: Sweep | None, runtime: Runtime
+    ) -> None:
+        store, reporter, read = fitted.store, runtime.reporter, request.read
+        true, captioned, texts = None, None, Texts()
+        with opening(runtime.budget) as budget:
+            if request.truth:
+                true = evaluate.read_truth(request.truth, read, request.column, reporter)
+            if request.captions:
+                captioned, texts = read_captions(request.captions, read, budget)
+            room = _room_for_sums(fitted, true, captioned, runtime.budget.less(2 * texts.nbytes))
+        self.levels = clusters.nested_levels(fitted.read("labels"), fitted.levels())
+        self.own = own = next(level for level in self.levels if level.is_own)
+        self.truth, self.sweep_scores = None, {}
+        if true:
+            pairing = evaluate.pair(_labelling(fitted, own, true), true, reporter)
+            self.truth = Comparison(own, pairing, true.origin)
+            self.sweep_scores = evaluate.score_each(sweep.results, pairing) if sweep else {}
+            del pairing
+        self.captions = _captions(fitted, own, captioned, texts, reporter) if captioned else None
+        del true, captioned, texts
+        release_freed_memory()
+
+        with reporter.stage("Drawing the map"):
+            self.map, links = follow_links(fitted, own)
+        release_freed_memory()
+        self.confidence, representatives = fitted.read("confidence"), fitted.representatives()
+        self.links, self.order = links.shares, clusters.linked_order(links.shares)
+        self.arrays = _arrays(fitted, links.agreements)
+        views = [store.views.index(one.view) for one in self.arrays if one.view and one.view.kept]
+        self.markers = [
+            _view_markers(ViewScan(store, view, own.labels, reporter), self.order, room)
+            for view in views
+            if self.order and fitted.clusters > 1 and not markers.is_embedding(store, view)
+        ]
+        self.markers.sort(key=lambda view: -view.strength)
+        self.lineages = Lineages(self.levels)
+        by_threshold = fitted.run["method"] == "threshold"
+        self.clusters = clusters.describe_clusters(own, self.confidence, self.links, by_threshold)
+        self.typical = _typical_samples(self.levels, links.centrality, representatives)
+        self.has_representatives = representatives is not None
 
     @property
     def typical_confidence(self) -> float:
@@ -140,7 +166,7 @@ def report(request: Request, output: Path, runtime: Runtime) -> None:
     with atomic.writing(output):
         require_apart(output, [request.truth, request.captions])
         atomic.require_vacant(output, lambda path: starts_with(path, OPENING), "mkcf report")
-        found = _find(fitted, request, sweep, runtime)
+        found = Findings(fitted, request, sweep, runtime)
     release_freed_memory()
     with (
         atomic.new_file(output) as staged,
@@ -169,54 +195,6 @@ def _sweep_around(result: Path, count: int) -> Sweep | None:
     return sweep if count in sweep.results and sweep.results[count].path == result else None
 
 
-def _find(fitted: Fitted, request: Request, sweep: Sweep | None, runtime: Runtime) -> Findings:
-    store, reporter, read = fitted.store, runtime.reporter, request.read
-    true, captioned, texts = None, None, Texts()
-    with opening(runtime.budget) as budget:
-        if request.truth:
-            true = evaluate.read_truth(request.truth, read, request.column, reporter)
-        if request.captions:
-            captioned, texts = read_captions(request.captions, read, budget)
-        room = _room_for_sums(fitted, true, captioned, runtime.budget.less(2 * texts.nbytes))
-    levels = clusters.nested_levels(fitted.read("labels"), fitted.levels())
-    own = next(level for level in levels if level.is_own)
-    truth, sweep_scores = _compare(fitted, own, true, sweep, reporter) if true else (None, None)
-    captions = _captions(fitted, own, captioned, texts, reporter) if captioned else None
-    del true, captioned, texts
-    release_freed_memory()
-    with reporter.stage("Drawing the map"):
-        drawn, links = follow_links(fitted, own)
-    release_freed_memory()
-    confidence, representatives = fitted.read("confidence"), fitted.representatives()
-    order = clusters.linked_order(links.shares)
-    arrays = _arrays(fitted, links.agreements)
-    views = [store.views.index(array.view) for array in arrays if array.view and array.view.kept]
-    view_markers = [
-        _view_markers(ViewScan(store, view, own.labels, reporter), order, room)
-        for view in views
-        if order and fitted.clusters > 1 and not markers.is_embedding(store, view)
-    ]
-    return Findings(
-        levels=levels,
-        own=own,
-        lineages=Lineages.of(levels),
-        confidence=confidence,
-        clusters=clusters.describe_clusters(
-            own, confidence, links.shares, fitted.run["method"] == "threshold"
-        ),
-        typical=_typical_samples(levels, links.centrality, representatives),
-        has_representatives=representatives is not None,
-        captions=captions,
-        links=links.shares,
-        order=order,
-        map=drawn,
-        arrays=arrays,
-        markers=sorted(view_markers, key=lambda view: -view.strength),
-        truth=truth,
-        sweep_scores=sweep_scores,
-    )
-
-
 def _room_for_sums(
     fitted: Fitted, true: Labelling | None, captioned: Labelling | None, budget: Budget
 ) -> int:
@@ -241,15 +219,6 @@ def _labelling(fitted: Fitted, own: Level, other: Labelling) -> Labelling:
     identity = evaluate.identity_of(fitted.run)
     ids = fitted.store.all_ids() if other.ids or identity.numbered_rows else None
     return Labelling(fitted.name, ids, own.labels, np.zeros(fitted.samples, bool), (), identity)
-
-
-def _compare(
-    fitted: Fitted, own: Level, true: Labelling, sweep: Sweep | None, reporter: Reporter
-) -> tuple[Comparison, dict[str, list[float]] | None]:
-    """This result against the truth, and the scores of the sweep's other results."""
-    pairing = evaluate.pair(_labelling(fitted, own, true), true, reporter)
-    comparison = Comparison.of(own, pairing, true.origin)
-    return comparison, evaluate.score_each(sweep.results, pairing) if sweep else None
 
 
 def _captions(
@@ -336,6 +305,7 @@ def _links(fitted: Fitted, number: int) -> Iterator[coo_array]:
 
 
 def _arrays(fitted: Fitted, agreements: dict[int, float]) -> list[InputArray]:
+    """From the heaviest."""
     store, arrays = fitted.store, []
     rankings = [store.rankings[recipe.ranking] for recipe in fitted.recipes]
     for name, measure in {ranking.source: ranking.measure for ranking in rankings}.items():
@@ -377,5 +347,4 @@ def _view_markers(scan: ViewScan, order: list[int], room: int) -> ViewMarkers:
         cells = [Contrast(*(values[places] for values in sums.contrast(c))) for c in numbers]
         plots.append(DotPlot(numbers, features, cells))
     plots.sort(key=lambda plot: plot.clusters)
-    sizes = np.bincount(scan.labels[scan.labels >= 0], minlength=len(order))
-    return ViewMarkers(scan.name, scan.is_counts, len(scan.labels), sizes, of_cluster, plots)
+    return ViewMarkers(scan.name, scan.is_counts, len(scan.labels), scan.sizes, of_cluster, plots)

@@ -27,6 +27,7 @@ from mkcf.spans import within
 from mkcf.types import Floats, Labels, Positions
 
 Coordinates: TypeAlias = NDArray[np.int64]  # (points, 2) on the map
+Columns: TypeAlias = Mapping[str, Sequence[float]]
 
 # Beyond either of these, only the map's samples can be searched for.
 SEARCH_BYTES = 16 * MIB  # of ids and captions
@@ -97,11 +98,7 @@ class Curve(NamedTuple):
 
 
 def render(
-    name: str,
-    fitted: Fitted,
-    found: Findings,
-    trace: Mapping[str, Sequence[float]],
-    sweep: Sweep | None,
+    name: str, fitted: Fitted, found: Findings, trace: Columns, sweep: Sweep | None
 ) -> Iterator[str]:
     """The page in pieces, so that it is never held whole."""
     store, points = fitted.store, _map_coordinates(found.map.places)
@@ -109,7 +106,18 @@ def render(
     lists_all = text_bytes <= SEARCH_BYTES and store.samples <= SEARCH_SAMPLES
     listed = np.arange(store.samples) if lists_all else np.sort(found.map.landmarks)
     named = np.unique([row for own in found.typical.values() for rows in own for row in rows])
-    return _template().generate(
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"count": "{:,}".format, "percent": _percent, "brief": _brief}
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    environment.globals |= {"charts": sys.modules[__name__], "rules": clusters}
+    environment.globals |= {"DEPTH": DEPTH, "zip": zip}
+    return environment.get_template("page.html").generate(
         name=name,
         run=fitted.run,
         store=store,
@@ -128,21 +136,6 @@ def render(
         trace=trace,
         sweep=sweep and _sweep_rows(sweep, found),
     )
-
-
-def _template() -> jinja2.Template:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters |= {"count": "{:,}".format, "percent": _percent, "brief": _brief}
-    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    environment.globals |= {"charts": sys.modules[__name__], "rules": clusters}
-    environment.globals |= {"DEPTH": DEPTH, "zip": zip}
-    return environment.get_template("page.html")
 
 
 def _percent(share: float) -> str:
@@ -218,14 +211,14 @@ def _sample_rows(
 def _sweep_rows(sweep: Sweep, found: Findings) -> list[dict[str, Any]]:
     """A row for each number of clusters, with its rank and any scores against the truth."""
     ranks = {count: rank for rank, count in enumerate(sweep.ranking(), 1)}
-    scores = {row["clusters"]: row for row in _rows(found.sweep_scores or {})}
+    scores = {row["clusters"]: row for row in _rows(found.sweep_scores)}
     return [
         row | scores.get(count, {}) | {"clusters": count, "rank": ranks.get(count)}
         for count, row in zip(sweep.counts, _rows(sweep.table), strict=True)
     ]
 
 
-def _rows(columns: Mapping[str, Sequence[float]]) -> list[dict[str, Any]]:
+def _rows(columns: Columns) -> list[dict[str, Any]]:
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
 
