@@ -1,7 +1,6 @@
 """Finished work, opened again: a result with the store that it came from."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +9,7 @@ from numpy.typing import NDArray
 
 from mkcf.errors import InputError
 from mkcf.io.store import sweeps
+from mkcf.io.store.archive import Archive
 from mkcf.io.store.results import ResultFolder, read_factor
 from mkcf.io.store.store import Store, read_recipe
 from mkcf.result import Result, dense, held_arrays
@@ -19,26 +19,18 @@ from mkcf.types import Indices, Labels
 class Fitted:
     """A result, from a folder or from memory, and its store."""
 
-    _has: Callable[[str], bool]
-    _read: Callable[[str, slice], NDArray[Any]]
-    trace: Callable[[], Mapping[str, Sequence[float]]]
-
     def __init__(self, result: Path | Result, store: Path | None) -> None:
         """`store` says where the store is now, if the result's own record may be out of date."""
         if isinstance(result, Result):
             self.name, self.run, folder = "The result", result.run, None
-            arrays = held_arrays(result)
-            self._has = arrays.__contains__
-            self._read = lambda name, rows: dense(arrays[name][rows])
-            self.trace = lambda: result.trace
+            self._arrays: dict[str, Any] | Archive = held_arrays(result)
+        elif sweeps.is_sweep(result):
+            example = "".join(f", such as {member}" for member in sweeps.members(result)[:1])
+            raise InputError(f"{result} is a sweep. Name one of the results in it{example}.")
         else:
-            _refuse_sweep(result)
-            opened = ResultFolder(result)
-            self.name, self.run, folder = str(result), opened.run, result
-            factors = opened.factors()
-            self._has = lambda name: name in factors or f"{name}/data" in factors
-            self._read = lambda name, rows: read_factor(factors, name, rows, self.clusters)
-            self.trace = opened.trace
+            self.opened = ResultFolder(result)
+            self.name, self.run, folder = str(result), self.opened.run, result
+            self._arrays = self.opened.factors()
         self.store = self._find_store(store, folder)
         self.samples: int = self.run["samples"]
         self.clusters: int = self.run["clusters"]
@@ -46,11 +38,13 @@ class Fitted:
         self.weights = np.array([self.run["kernel_weights"][r.name] for r in self.recipes])
 
     def __contains__(self, name: str) -> bool:
-        return self._has(name)
+        return name in self._arrays or f"{name}/data" in self._arrays
 
     def read(self, name: str, rows: slice = slice(None)) -> NDArray[Any]:
         """The labels, the confidence or a factor."""
-        return self._read(name, rows)
+        if isinstance(self._arrays, dict):
+            return dense(self._arrays[name][rows])
+        return read_factor(self._arrays, name, rows, self.clusters)
 
     def levels(self) -> dict[str, Labels]:
         """From coarse to fine. Only the default SMKCF makes any."""
@@ -84,9 +78,3 @@ class Fitted:
                 "have been rebuilt. Name the original with --store, or run mkcf cluster again."
             )
         return store
-
-
-def _refuse_sweep(path: Path) -> None:
-    if sweeps.is_sweep(path):
-        example = "".join(f", such as {member}" for member in sweeps.members(path)[:1])
-        raise InputError(f"{path} is a sweep. Name one of the results in it{example}.")

@@ -196,7 +196,8 @@ def _survey(view: Input, blocks: Iterable[Block], scratch: ScratchFile) -> Surve
         chosen = within(sampled, rows)
         sample.append(block if len(chosen) == block.shape[0] else block[chosen])
         kept.append(magnitudes[chosen])
-    return Survey(tally.finish(samples), sample, sampled, np.concatenate(kept), largest, scratch)
+    statistics = Statistics(tally, samples)
+    return Survey(statistics, sample, sampled, np.concatenate(kept), largest, scratch)
 
 
 def _without_extreme_rows(
@@ -218,7 +219,7 @@ def _without_extreme_rows(
         "usual. They have no say in the scaling. If such values mark missing data, fill them in "
         "or remove them."
     )
-    return replace(survey, statistics=tally.finish(samples - extreme))
+    return replace(survey, statistics=Statistics(tally, samples - extreme))
 
 
 def draw(samples: int, count: int, seed: int = 0) -> Indices:

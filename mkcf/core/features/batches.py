@@ -81,7 +81,8 @@ def fit_correction(
     whole = _whole_shifts(points, batches, count, hold_first)
     points += whole[batches]
     variance = float(points.var(axis=0, dtype=np.float64).sum()) or 1.0
-    wanted = min(max(2, len(points) // ROWS_PER_ANCHOR), _most_anchors(count, points.shape[1]))
+    most = max(1, min(ANCHORS, SHIFT_ENTRIES // (count * points.shape[1])))
+    wanted = min(max(2, len(points) // ROWS_PER_ANCHOR), most)
     anchors = _centers(points, wanted)[0].astype(np.float32)
     shifts = np.zeros((count, *anchors.shape), np.float32)
     for _ in range(ROUNDS):
@@ -233,10 +234,6 @@ def _are_usual(points: Singles, batches: Labels) -> Mask:
         distances = np.abs(points[rows] - np.median(points[rows], axis=0)).max(axis=1)
         is_usual[rows] = distances / 10 <= np.quantile(distances, 0.9, method="lower")
     return np.asarray(is_usual)
-
-
-def _most_anchors(batches: int, dimensions: int) -> int:
-    return max(1, min(ANCHORS, SHIFT_ENTRIES // (batches * dimensions)))
 
 
 @compiled_sum

@@ -39,16 +39,23 @@ DEPTH = 10_000  # the total to which `log_counts` brings each row
 SEARCHED_COLUMNS = 1000  # the most that are searched for valleys and long tails
 
 
-@dataclass(frozen=True)
 class Statistics:
     """Of each column, zeros included."""
 
-    samples: int
-    nonzero: NDArray[np.int64]
-    mean: Floats
-    squared_deviations: Floats
-    low: Floats
-    high: Floats
+    def __init__(self, tally: "Tally", samples: int) -> None:
+        """Takes over the tally's arrays, and counts the zeros in."""
+        self.samples = samples
+        self.nonzero, self.mean, self.squared_deviations, self.low, self.high = tally
+        with np.errstate(over="ignore", invalid="ignore"):
+            share = self.nonzero / samples
+            between = samples * share
+            between *= np.subtract(1, share, out=share)
+            between *= self.mean
+            between *= self.mean
+            self.squared_deviations += between
+            self.mean *= np.divide(self.nonzero, samples, out=share)
+        np.minimum(self.low, 0, out=self.low, where=self.nonzero < samples)
+        np.maximum(self.high, 0, out=self.high, where=self.nonzero < samples)
 
     @property
     def varying(self) -> Mask:
@@ -93,21 +100,6 @@ class Tally(NamedTuple):
             values = block.astype(np.float64, order="C").ravel()
             _add(self, features * np.arange(rows + 1), None, values, magnitudes)
         return magnitudes
-
-    def finish(self, samples: int) -> Statistics:
-        """Count the zeros in. The statistics take over this tally's arrays."""
-        nonzero, mean, squared_deviations, low, high = self
-        with np.errstate(over="ignore", invalid="ignore"):
-            share = nonzero / samples
-            between = samples * share
-            between *= np.subtract(1, share, out=share)
-            between *= mean
-            between *= mean
-            squared_deviations += between
-            mean *= np.divide(nonzero, samples, out=share)
-        np.minimum(low, 0, out=low, where=nonzero < samples)
-        np.maximum(high, 0, out=high, where=nonzero < samples)
-        return Statistics(samples, *self)
 
 
 @compiled

@@ -237,10 +237,9 @@ def _put_graph(
         is_default = all(obsp[name] == obsp.get(f"{key}_{name}") for name in existing)
     else:
         is_default = "neighbors" not in uns and len(placement.labelled) == placement.file_size
-    h5ad.put_sparse(obsp, f"{key}_connectivities", graph, placement.labelled, placement.file_size)
-    h5ad.put_sparse(
-        obsp, f"{key}_distances", graph, placement.labelled, placement.file_size, _distances
-    )
+    rows, height = placement.labelled, placement.file_size
+    h5ad.put_sparse(obsp, f"{key}_connectivities", graph, rows, height)
+    h5ad.put_sparse(obsp, f"{key}_distances", graph, rows, height, _distances)
     width = max(recipe.width for recipe in fitted.recipes)
     params = {"n_neighbors": width, "method": "umap"}
     if f"X_{key}" in file["obsm"]:

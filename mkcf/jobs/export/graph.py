@@ -157,7 +157,8 @@ def graph_memory(fitted: Fitted, scratch: ScratchFile) -> int:
     store, recipes = fitted.store, list(_weights(fitted))
     scales, row_counts = 4 * store.samples * len(recipes), 40 * store.samples
     working = row_counts + BYTES_PER_ENTRY * BLOCK_ENTRIES
-    remade = [recipe for recipe in recipes if _number_in(store, recipe) is None]
+    stored = [kernel.recipe for kernel in store.kernels]
+    remade = [recipe for recipe in recipes if recipe not in stored]
     if remade:
         cache = KernelCache(store, remade, scratch)
         working = max(working, cache.largest + cache.loading_memory)
@@ -194,16 +195,12 @@ def _weights(fitted: Fitted) -> dict[Recipe, float]:
     return {recipe: weight for recipe, weight in weights if weight}
 
 
-def _number_in(store: Store, recipe: Recipe) -> int | None:
-    return next((r for r, kernel in enumerate(store.kernels) if kernel.recipe == recipe), None)
-
-
 def _open_kernels(fitted: Fitted, scratch: ScratchFile) -> Iterator[_Kernel]:
     store = fitted.store
+    stored = [kernel.recipe for kernel in store.kernels]
     for recipe, weight in _weights(fitted).items():
-        number = _number_in(store, recipe)
-        if number is not None:
-            indptr, indices, data, degree = store.kernel_readers(number)
+        if recipe in stored:
+            indptr, indices, data, degree = store.kernel_readers(stored.index(recipe))
         else:  # the clustering made it from the store's lists, for another preset or --neighbors
             cache = KernelCache(store, [recipe], scratch)
             cache.load(0)
