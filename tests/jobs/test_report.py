@@ -489,6 +489,8 @@ def test_classes_are_merged_if_they_have_the_same_main_cluster():
     ]
     assert truth.worst() == [("b", 1, 0.3, 0.3), ("a", 0, 1, 10 / 14)]
     assert truth.unclustered() == ["c"]
+    assert truth.scores == mkcf.evaluate(labels, classes)
+    assert truth.scores["purity"] == 18 / 22  # Each sample in no cluster is pure.
 
 
 def test_views_of_equal_weight_are_told_apart_in_words():

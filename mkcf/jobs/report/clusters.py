@@ -8,8 +8,7 @@ from numpy.typing import NDArray
 from scipy.cluster.hierarchy import leaves_list, linkage
 from scipy.sparse import csr_array
 
-from mkcf.core import metrics
-from mkcf.jobs.evaluate import Pairing
+from mkcf.jobs.evaluate import Pairing, score
 from mkcf.types import Floats, Labels, Positions, Singles
 
 MOST_SHOWN = 200  # clusters or classes in a table or a matrix: the largest
@@ -138,7 +137,7 @@ class Comparison:
     def __init__(self, level: Level, pairing: Pairing, origin: str) -> None:
         values, known = np.unique(pairing.truth, return_inverse=True)
         found = level.labels[pairing.rows]
-        self.origin, self.scores = origin, metrics.scores(found, known)
+        self.origin, self.scores = origin, score(found, known)
         self.classes = [f"{v:.15g}" if isinstance(v, float) else str(v) for v in values.tolist()]
         self.sizes = np.bincount(known)  # with the samples that are in no cluster
         self.codes = np.full(len(level.labels), -1, np.int32)  # each sample's place in `classes`
