@@ -128,7 +128,7 @@ def read_choice(spec: str, flag: str, encoding: str, budget: Budget) -> Vector:
     if values is None or vector.missing is None:
         return vector
     given = values[~vector.missing]
-    distinct = list(set(given) if given.dtype == object else np.unique(given))[:9]
+    distinct = list(dict.fromkeys(given) if given.dtype == object else np.unique(given))[:9]
     words = {str(value).lower().removesuffix(".0") for value in distinct}
     if words <= {"true", "false"} or (words <= {"0", "1"} and len(values) > 2):
         true = [value for value in distinct if str(value).lower()[0] in "t1"]
