@@ -27,6 +27,7 @@ from mkcf.core.neighbors.precomputed import (
     scan_tile,
     score_dtype,
 )
+from mkcf.core.parallel import Pool
 from mkcf.errors import InputError
 from mkcf.io.sources.protocol import DenseSource, Half, Input, SparseSource, transposed
 from mkcf.jobs.search.base import Finds, Tick, Toolbox
@@ -42,7 +43,7 @@ Shape = tuple[int, ...]  # layers, rows, columns
 TILE_BYTES = 8 * MIB
 WHOLE_CHUNK_SIDE = 512  # Chunks so large are scanned as they are decoded, which saves a copy.
 PAIRS = 2**16  # of a sparse matrix, read at once
-PAIR_BYTES = 64  # for each of those, while they are filtered, scaled and renumbered
+PAIR_BYTES = 80  # for each of those, while they are filtered, scaled, renumbered and passed on
 FOUND_COPIES = 3  # of some lists, while what they hold is handed over
 SCALED_ENTRIES = 2**15  # worked on at once for --kernel-scale, in float64
 SCALED_BYTES = 32  # for each of those entries, with NumPy's temporary arrays
@@ -161,7 +162,7 @@ class SparseScan(Scan):
 
     def __init__(self, matrix: Input, source: SparseSource, width: int, is_scaled: bool) -> None:
         super().__init__(matrix, width, is_scaled)
-        self._source = source
+        self._source, self._threads = source, 1
         self.work = [float(max(1, source.stored))]
 
     def least_memory(self) -> int:
@@ -172,10 +173,28 @@ class SparseScan(Scan):
         held = self._lists_memory(samples) + forest_memory(samples, self.dtype)
         return held + max(reading, handover)
 
+    def fit_into(self, room: int, threads: int) -> int:
+        self._threads = min(2, threads)
+        return 1
+
     def run(self, part: int, tick: Tick) -> Finds:
+        samples = len(self._scoring.samples)
+        lists = Neighbors.empty(samples, self._width, self.dtype)
+        forest, worst = Forest.empty(samples, self.dtype), _WorstEdges(self.dtype)
+        # One thread fills the lists while another grows the forest.
+        with Pool(self._threads) as pool:
+            for pairs in pool.prefetch(self._offered(lists, tick)):
+                forest.add(pairs)
+                worst.add(pairs)
+        yield 0, worst.as_pairs(samples, self._matrices.half)
+        for span in spans(samples, STRIPE):
+            yield 0, lists.take(span).found(np.arange(span.start, span.stop, dtype=np.int32))
+        for span in spans(samples, PAIRS):
+            yield 0, forest.links(span)
+
+    def _offered(self, lists: Neighbors, tick: Tick) -> Iterator[Links]:
+        """The pairs of different samples, a block at a time, once the lists have seen them."""
         samples, half = self._scoring.samples, self._matrices.half
-        lists = Neighbors.empty(len(samples), self._width, self.dtype)
-        forest, worst = Forest.empty(len(samples), self.dtype), _WorstEdges(self.dtype)
         for rows, columns, values in self._source.pairs(PAIRS):
             tick(len(values))
             if self.scales:
@@ -189,14 +208,7 @@ class SparseScan(Scan):
             lists.merge(Found(rows, columns, scores))
             if half:
                 lists.merge(Found(columns, rows, scores))
-            pairs = Links(rows, columns, scores).take(rows != columns)
-            forest.add(pairs)
-            worst.add(pairs)
-        yield 0, worst.as_pairs(len(samples), half)
-        for span in spans(len(samples), STRIPE):
-            yield 0, lists.take(span).found(np.arange(span.start, span.stop, dtype=np.int32))
-        for span in spans(len(samples), PAIRS):
-            yield 0, forest.links(span)
+            yield Links(rows, columns, scores).take(rows != columns)
 
 
 class _WorstEdges:
