@@ -1,43 +1,27 @@
 """The command line. A command imports its job only when it runs, so that --help is quick."""
 
-from typing import Annotated
-
-import typer
+import click
 
 from mkcf.cli import commands
 from mkcf.cli.process import run
 from mkcf.version import __version__
 
-app = typer.Typer(
-    add_completion=False,
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
+
+class _InOrder(click.Group):
+    """Lists the commands in the order of their use, and not by the alphabet."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+
+@click.group(
+    cls=_InOrder,
+    commands=commands.ALL,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     epilog="Add --debug to any command to see the traceback of an error.",
 )
-app.command()(commands.build_kernels)
-app.command()(commands.cluster)
-app.command()(commands.evaluate)
-app.command()(commands.inspect)
-app.command()(commands.predict)
-app.command()(commands.markers)
-app.command()(commands.report)
-app.command()(commands.export)
-
-
-def _show_version(asked: bool) -> None:
-    if asked:
-        print(f"mkcf {__version__}")
-        raise typer.Exit
-
-
-@app.callback()
-def _root(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
-    ] = False,
-) -> None:
+@click.version_option(__version__, message="mkcf %(version)s")
+def app() -> None:
     """Cluster data whose kernels do not fit in memory.
 
     \b

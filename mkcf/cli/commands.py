@@ -1,66 +1,70 @@
 """The commands. Each passes its flags to the function of its name, and prints what is asked for."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-from typer import Argument, Option
+from click import argument, option
 
 from mkcf import api
 from mkcf.api.keywords import DEFAULT_STORE, read_options
 from mkcf.cli import flags
 from mkcf.cli.console import emit, emit_json, printable
-from mkcf.cli.flags import DATA, MEMORY, QUIET, ROLE, STORE, TABLES, THREADS, with_flags
+from mkcf.cli.flags import DATA, JSON, MEMORY, QUIET, ROLE, STORE, TABLES, THREADS, Body, command
 from mkcf.errors import UsageError
 from mkcf.memory import Budget
 
 MOST_COUNTS = 10_000  # in one range of -k
 
-ResultFolder = Annotated[str, Argument(metavar="RESULT", help="A folder that mkcf cluster wrote.")]
-Json = Annotated[bool, Option("--json", help="Print JSON.")]
+
+def _output(metavar: str, purpose: str, **settings: Any) -> Callable[[Body], Body]:
+    return option("--output", "-o", metavar=metavar, help=purpose, **settings)
 
 
-def _output(metavar: str, purpose: str) -> Any:
-    return Option("--output", "-o", metavar=metavar, help=purpose)
-
-
-@with_flags(flags.BUILDING, ROLE, DATA, TABLES, MEMORY, THREADS, QUIET)
+@command(flags.BUILDING, ROLE, DATA, TABLES, MEMORY, THREADS, QUIET)
+@argument("inputs", metavar="INPUT...", nargs=-1, required=True)
+@_output("STORE", "Where to write the store.", default=DEFAULT_STORE, show_default=True)
+@option("--clusters", "-k", hidden=True)
 def build_kernels(
-    inputs: Annotated[
-        list[str],
-        Argument(metavar="INPUT...", help="Kernels or features: FILE, FILE::path, a URL, or -."),
-    ],
-    output: Annotated[str, _output("STORE", "Where to write the store.")] = DEFAULT_STORE,
-    clusters: Annotated[str | None, Option("-k", "--clusters", hidden=True)] = None,
-    **keywords: Any,
+    inputs: Sequence[str], output: str, clusters: str | None, **keywords: Any
 ) -> None:
-    """Find each sample's neighbours, and store sparse kernels."""
+    """Find each sample's neighbours, and store sparse kernels.
+
+    An INPUT holds kernels or features. It is FILE, FILE::path, a URL, or -.
+    """
     if clusters is not None:
         raise UsageError(
             "-k is the number of clusters, which belongs to mkcf cluster. "
             "For the number of neighbours to keep, use --neighbors."
         )
-    api.build_kernels(inputs, output, **keywords)
+    api.build_kernels(list(inputs), output, **keywords)
 
 
-@with_flags(flags.CLUSTERING, MEMORY, THREADS, QUIET)
+@command(flags.CLUSTERING, MEMORY, THREADS, QUIET)
+@argument("store", default=DEFAULT_STORE)
+@option(
+    "--clusters",
+    "-k",
+    metavar="C",
+    default="auto",
+    show_default=True,
+    help="How many, auto, or 2..20 or 5,8 to compare.",
+)
+@option(
+    "--threshold",
+    type=float,
+    metavar="T",
+    help="In place of -k: join samples that are at least this near.",
+)
+@_output("DIR", "Default: METHOD-kC. - prints the labels.")
 def cluster(
-    store: Annotated[str, Argument(metavar="[STORE]")] = DEFAULT_STORE,
-    clusters: Annotated[
-        str,
-        Option("--clusters", "-k", metavar="C", help="How many, auto, or 2..20 or 5,8 to compare."),
-    ] = "auto",
-    threshold: Annotated[
-        float | None,
-        Option(metavar="T", help="In place of -k: join samples that are at least this near."),
-    ] = None,
-    output: Annotated[
-        str | None, _output("DIR", "Default: METHOD-kC. - prints the labels.")
-    ] = None,
-    **keywords: Any,
+    store: str, clusters: str, threshold: float | None, output: str | None, **keywords: Any
 ) -> None:
-    """Factorize a store, and write each sample's cluster."""
+    """Factorize a store, and write each sample's cluster.
+
+    The STORE is kernels.zarr, unless it is given.
+    """
     counts = [] if clusters == "auto" else _parse_counts(clusters)
     kind = "auto" if not counts else f"k{counts[0]}" if clusters.isdigit() else "sweep"
     name = f"{keywords['method']}-{kind}" if threshold is None else f"threshold-{threshold:.15g}"
@@ -92,16 +96,14 @@ def _parse_counts(text: str) -> list[int]:
     return counts
 
 
-@with_flags(flags.COLUMN, TABLES, QUIET)
-def evaluate(
-    labels: Annotated[
-        str, Argument(metavar="LABELS", help="A result, its labels.tsv, a sweep, or -.")
-    ],
-    truth: Annotated[str, Argument(metavar="TRUTH", help="A table, or FILE::path.")],
-    as_json: Json = False,
-    **keywords: Any,
-) -> None:
-    """Score labels against the truth: ACC, NMI, ARI and purity."""
+@command(JSON, flags.COLUMN, TABLES, QUIET)
+@argument("labels")
+@argument("truth")
+def evaluate(labels: str, truth: str, as_json: bool, **keywords: Any) -> None:
+    """Score labels against the truth: ACC, NMI, ARI and purity.
+
+    LABELS is a result, its labels.tsv, a sweep, or -. TRUTH is a table, or FILE::path.
+    """
     scores = api.evaluate(labels, truth, **keywords)
     if as_json:
         emit_json(scores)
@@ -113,20 +115,17 @@ def evaluate(
         emit(f"{name}\t{score:.4f}\n" for name, score in scores.items())
 
 
-@with_flags(ROLE, DATA, TABLES, MEMORY)
-def inspect(
-    paths: Annotated[
-        list[str],
-        Argument(metavar="PATH...", help="A store, a result, or the inputs of one build."),
-    ],
-    as_json: Json = False,
-    **keywords: Any,
-) -> None:
-    """Show what a file holds, and how mkcf would read it."""
+@command(JSON, ROLE, DATA, TABLES, MEMORY)
+@argument("paths", metavar="PATH...", nargs=-1, required=True)
+def inspect(paths: Sequence[str], as_json: bool, **keywords: Any) -> None:
+    """Show what a file holds, and how mkcf would read it.
+
+    Give a store, a result, or the inputs of one build.
+    """
     from mkcf.jobs import inspect as job
 
     budget = Budget.of(keywords.pop("max_memory"))
-    description = job.inspect(paths, read_options(keywords), budget)
+    description = job.inspect(list(paths), read_options(keywords), budget)
     if as_json:
         emit_json(description)
     else:
@@ -150,31 +149,31 @@ def _inline(value: Any) -> str:
     return f"{value:.6g}" if isinstance(value, float) else str(value)
 
 
-@with_flags(STORE, flags.CONFIDENCE, DATA, TABLES, MEMORY, THREADS, QUIET)
-def predict(
-    result: ResultFolder,
-    inputs: Annotated[
-        list[str],
-        Argument(metavar="INPUT...", help="New features, new x old blocks, or lists of hits."),
-    ],
-    output: Annotated[str, _output("FILE", "Default: print the labels.")] = "-",
-    **keywords: Any,
-) -> None:
-    """Label new samples, without clustering again."""
-    prediction = api.predict(result, inputs, None if output == "-" else output, **keywords)
+@command(STORE, flags.CONFIDENCE, DATA, TABLES, MEMORY, THREADS, QUIET)
+@argument("result")
+@argument("inputs", metavar="INPUT...", nargs=-1, required=True)
+@_output("FILE", "Default: print the labels.", default="-")
+def predict(result: str, inputs: Sequence[str], output: str, **keywords: Any) -> None:
+    """Label new samples, without clustering again.
+
+    RESULT is a folder that mkcf cluster wrote. An INPUT holds new features, a new x old block, or
+    a list of hits.
+    """
+    prediction = api.predict(result, list(inputs), None if output == "-" else output, **keywords)
     if output == "-":
         from mkcf.jobs.predict.job import labels_table
 
         emit(labels_table(prediction))
 
 
-@with_flags(flags.MARKERS, STORE, MEMORY, QUIET)
-def markers(
-    result: ResultFolder,
-    output: Annotated[str, _output("FILE", "Default: print the table.")] = "-",
-    **keywords: Any,
-) -> None:
-    """List the features that set each cluster apart."""
+@command(flags.MARKERS, STORE, MEMORY, QUIET)
+@argument("result")
+@_output("FILE", "Default: print the table.", default="-")
+def markers(result: str, output: str, **keywords: Any) -> None:
+    """List the features that set each cluster apart.
+
+    RESULT is a folder that mkcf cluster wrote.
+    """
     table = api.markers(result, None if output == "-" else output, **keywords)
     if output == "-":
         from mkcf.jobs.markers import table_lines
@@ -182,21 +181,23 @@ def markers(
         emit(table_lines(table))
 
 
-@with_flags(flags.REPORTING, STORE, TABLES, MEMORY, QUIET)
-def report(
-    result: ResultFolder,
-    output: Annotated[str | None, _output("FILE", "Default: the result's name + .html.")] = None,
-    **keywords: Any,
-) -> None:
-    """Write one HTML page about a result, which works offline."""
+@command(flags.REPORTING, STORE, TABLES, MEMORY, QUIET)
+@argument("result")
+@_output("FILE", "Default: the result's name + .html.")
+def report(result: str, output: str | None, **keywords: Any) -> None:
+    """Write one HTML page about a result, which works offline.
+
+    RESULT is a folder that mkcf cluster wrote.
+    """
     api.report(result, output, **keywords)
 
 
-@with_flags(flags.EXPORTING, STORE, MEMORY, QUIET)
-def export(
-    source: Annotated[str, Argument(metavar="RESULT|STORE")],
-    output: Annotated[str, _output("PATH", "OUT.h5ad, or a folder for a store.")],
-    **keywords: Any,
-) -> None:
+@command(flags.EXPORTING, STORE, MEMORY, QUIET)
+@argument("source", metavar="RESULT|STORE")
+@_output("PATH", "OUT.h5ad, or a folder for a store.", required=True)
+def export(source: str, output: str, **keywords: Any) -> None:
     """Write a result as AnnData, or a store's kernels as sparse matrices."""
     api.export(source, output, **keywords)
+
+
+ALL = build_kernels, cluster, evaluate, inspect, predict, markers, report, export

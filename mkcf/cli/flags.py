@@ -1,55 +1,60 @@
 """The flags that commands only pass on. Each table maps keywords of `mkcf.api` to their flags."""
 
-import inspect
 from collections.abc import Callable
 from functools import wraps
-from typing import Annotated, Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, get_args
 
-from typer import Option
+import click
 
 from mkcf import options
 from mkcf.cli.console import Console
 
-Command: TypeAlias = Callable[..., None]
+Body: TypeAlias = Callable[..., None]  # of a command
 
 
 class Flag(NamedTuple):
-    kind: Any
+    kind: Any  # a type, or a Literal of the choices
     help: str
     metavar: str | None = None
     default: Any = None
     spelling: str = ""  # where the flag is not named after its keyword
     envvar: str | None = None
 
-    def parameter(self, keyword: str) -> inspect.Parameter:
-        """The flag as typer would find it in a function's signature."""
-        names = self.spelling.split()
-        option = Option(*names, metavar=self.metavar, help=self.help, envvar=self.envvar)
-        annotation = Annotated[self.kind | None, option]  # type: ignore[name-defined]
-        kind = inspect.Parameter.KEYWORD_ONLY
-        return inspect.Parameter(keyword, kind, default=self.default, annotation=annotation)
+    def option(self, keyword: str) -> click.Option:
+        word = keyword.replace("_", "-")
+        usual = f"--{word}/--no-{word}" if self.kind is bool else f"--{word}"
+        choices = get_args(self.kind)
+        return click.Option(
+            [*(self.spelling or usual).split(), keyword],
+            type=click.Choice(choices) if choices else self.kind,
+            is_flag=self.kind is bool,
+            default=self.default,
+            show_default=self.default is not None,
+            metavar=self.metavar,
+            help=self.help,
+            envvar=self.envvar,
+            show_envvar=bool(self.envvar),
+        )
 
 
 def _switch(spelling: str, purpose: str) -> Flag:
     return Flag(bool, purpose, default=False, spelling=spelling)
 
 
-def with_flags(*tables: dict[str, Flag]) -> Callable[[Command], Command]:
-    """Give a command these flags. Its `**keywords` get their values, as the API takes them."""
+def command(*tables: dict[str, Flag]) -> Callable[[Body], click.Command]:
+    """Make a command with these flags. Its `**keywords` get their values, as the API takes them."""
 
-    def decorate(command: Command) -> Command:
-        @wraps(command)
+    def decorate(function: Body) -> click.Command:
+        @click.command()
+        @wraps(function)
         def run(**given: Any) -> None:
             for name in given.keys() & options.LISTS:
                 given[name] = given[name].split(",") if given[name] else ()
             if "quiet" in given:
                 given["reporter"] = Console(given.pop("quiet"))
-            command(**given)
+            function(**given)
 
-        *parameters, _ = inspect.signature(command).parameters.values()
-        parameters += [flag.parameter(name) for table in tables for name, flag in table.items()]
-        run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-        run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        run.params += [flag.option(name) for table in tables for name, flag in table.items()]
         return run
 
     return decorate
@@ -119,9 +124,7 @@ CLUSTERING = {
     "encoder": Flag(bool, "NMF: keep the encoder term.", default=True),
     "feature_norm": Flag(options.FeatureNorm, "NMF: of the feature term."),
 }
-COLUMN = {
-    "column": Flag(str, "The column that holds the true labels.", "COLUMN", spelling="--column")
-}
+COLUMN = {"column": Flag(str, "The column that holds the true labels.", "COLUMN")}
 REPORTING = {
     "truth": Flag(str, "True labels: a table, or FILE::path.", "FILE"),
     **COLUMN,
@@ -133,7 +136,7 @@ EXPORTING = {
     "key": Flag(str, "The result's name in AnnData. Default: mkcf.", "NAME"),
     "format": Flag(options.KernelFormat, "Of a store's kernels. Default: npz."),
 }
-STORE = {"store": Flag(str, "The result's store, if it has moved.", "STORE", spelling="--store")}
+STORE = {"store": Flag(str, "The result's store, if it has moved.", "STORE")}
 MEMORY = {
     "max_memory": Flag(
         str,
@@ -143,4 +146,5 @@ MEMORY = {
     )
 }
 THREADS = {"threads": Flag(int, "Default: all allowed cores.", "N", envvar="MKCF_THREADS")}
+JSON = {"as_json": _switch("--json", "Print JSON.")}
 QUIET = {"quiet": _switch("--quiet -q", "Print only warnings and errors.")}

@@ -6,7 +6,7 @@ import os
 import signal
 import sys
 
-import typer
+import click
 
 from mkcf.cli.console import say
 from mkcf.errors import MkcfError, UsageError
@@ -15,7 +15,7 @@ from mkcf.memory import tune_allocator
 _LIMITS = "A limit such as ulimit -v or -u may be too low: raise it, or use fewer --threads."
 
 
-def run(app: typer.Typer) -> None:
+def run(app: click.Group) -> None:
     _reopen_closed_streams()
     tune_allocator()
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Its own threads would only spin.
@@ -24,7 +24,14 @@ def run(app: typer.Typer) -> None:
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # unwind, as on Ctrl-C
     arguments = [word for word in sys.argv[1:] if word != "--debug"]
     try:
-        app(arguments, prog_name="mkcf")
+        # Click's own main function would take Ctrl-C for an ordinary failure.
+        with app.make_context("mkcf", arguments) as context:
+            app.invoke(context)
+    except click.exceptions.Exit as stop:
+        sys.exit(stop.exit_code)
+    except click.ClickException as error:
+        error.show()
+        sys.exit(error.exit_code)
     except KeyboardInterrupt:
         sys.exit(130)
     except Exception as error:
