@@ -76,10 +76,9 @@ def main(other, *names):
     table_row("work", "now", "before", "times as fast", header=True)
     for work in (cells, noise, documents, kernels, compressed, exact, digits, start_up):
         if work.__name__ in names or not names:
+            with scratch(1) as folder:  # compiles the inner loops
+                in_turns((".", other), folder, work(folder, 2000)[1:], 1)
             with scratch(4) as folder:
-                in_turns(
-                    (".", other), folder, work(folder, 2000)[1:], 1
-                )  # compiles the inner loops
                 title, *commands = work(folder)
                 now, before = in_turns((".", other), folder, commands, REPEATS)
             table_row(title, now, before, f"{before.median / now.median:.2f}")

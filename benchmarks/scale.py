@@ -19,7 +19,7 @@ SIZES = {
     "planted": (1_000_000,),
     "ten_million": (10_000_000,),
 }
-BUDGETS = {"planted": "512M"}  # The others have 1G.
+BUDGETS = {"planted": "512M", "ten_million": "3G"}  # The others have 1G.
 
 
 def write(kind, samples, folder):
