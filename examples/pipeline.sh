@@ -2,10 +2,13 @@
 # A table goes in through a pipe, and the labels come out through another.
 set -eu
 
-# Three groups of 100 points in the plane.
+# Three groups of 100 points in the plane. They are spread without rand(), so every run is alike.
 awk 'BEGIN {
     print "id,x,y"
-    for (i = 0; i < 300; i++) print "p" i "," i % 3 * 5 + rand() "," i % 3 % 2 * 5 + rand()
+    for (i = 0; i < 300; i++) {
+        group = i % 3
+        print "p" i "," group * 5 + i * 37 % 101 / 101 "," group % 2 * 5 + i * 59 % 103 / 103
+    }
 }' | mkcf build-kernels - --force --quiet
 
 echo "Samples in each cluster:"
