@@ -19,7 +19,7 @@ SIZES = {
     "planted": (1_000_000,),
     "ten_million": (10_000_000,),
 }
-BUDGETS = {"planted": "512M", "ten_million": "3G"}  # The others have 1G.
+BUDGETS = {"planted": ("512M", "512M"), "ten_million": ("1G", "3G")}  # to build, and to cluster
 
 
 def write(kind, samples, folder):
@@ -34,14 +34,14 @@ def write(kind, samples, folder):
 
 def features_to_labels(kind, samples):
     """The runs of both commands, the recall, the ARI and the ACC."""
-    budget = "--max-memory", BUDGETS.get(kind, "1G")
+    to_build, to_cluster = (("--max-memory", size) for size in BUDGETS.get(kind, ("1G", "1G")))
     with scratch(max(8, samples // 250_000)) as folder:
         source, truth = write(kind, samples, folder)
         store, result = folder / "store", folder / "result"
         os.sync()
         runs = (
-            measure(*MKCF, "build-kernels", source, "-o", store, *budget),
-            measure(*MKCF, "cluster", store, "-k", len(set(truth)), "-o", result, *budget),
+            measure(*MKCF, "build-kernels", source, "-o", store, *to_build),
+            measure(*MKCF, "cluster", store, "-k", len(set(truth)), "-o", result, *to_cluster),
         )
         recall = zarr.open_group(store, mode="r").attrs["mkcf"]["rankings"][0]["recall"]
         return runs, recall or 1, accuracy(result, truth, "ari"), accuracy(result, truth)
