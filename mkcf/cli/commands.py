@@ -38,7 +38,7 @@ def build_kernels(
             "-k is the number of clusters, which belongs to mkcf cluster. "
             "For the number of neighbours to keep, use --neighbors."
         )
-    api.build_kernels(list(inputs), output, **keywords)
+    api.build_kernels(inputs, output, **keywords)
 
 
 @command(flags.CLUSTERING, MEMORY, THREADS, QUIET)
@@ -159,7 +159,7 @@ def predict(result: str, inputs: Sequence[str], output: str, **keywords: Any) ->
     RESULT is a folder that mkcf cluster wrote. An INPUT holds new features, a new x old block, or
     a list of hits.
     """
-    prediction = api.predict(result, list(inputs), None if output == "-" else output, **keywords)
+    prediction = api.predict(result, inputs, None if output == "-" else output, **keywords)
     if output == "-":
         from mkcf.jobs.predict.job import labels_table
 

@@ -1,6 +1,7 @@
 """Finished work, opened again: a result with the store that it came from."""
 
 import os
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -24,13 +25,14 @@ class Fitted:
         if isinstance(result, Result):
             self.name, self.run, folder = "The result", result.run, None
             self._arrays: dict[str, Any] | Archive = held_arrays(result)
+            self._source: Result | ResultFolder = result
         elif sweeps.is_sweep(result):
             example = "".join(f", such as {member}" for member in sweeps.members(result)[:1])
             raise InputError(f"{result} is a sweep. Name one of the results in it{example}.")
         else:
-            self.opened = ResultFolder(result)
-            self.name, self.run, folder = str(result), self.opened.run, result
-            self._arrays = self.opened.factors()
+            self._source = ResultFolder(result)
+            self.name, self.run, folder = str(result), self._source.run, result
+            self._arrays = self._source.factors()
         self.store = self._find_store(store, folder)
         self.samples: int = self.run["samples"]
         self.clusters: int = self.run["clusters"]
@@ -45,6 +47,9 @@ class Fitted:
         if isinstance(self._arrays, dict):
             return dense(self._arrays[name][rows])
         return read_factor(self._arrays, name, rows, self.clusters)
+
+    def trace(self) -> Mapping[str, Sequence[float]]:
+        return self._source.trace if isinstance(self._source, Result) else self._source.trace()
 
     def levels(self) -> dict[str, Labels]:
         """From coarse to fine. Only the default SMKCF makes any."""

@@ -12,8 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from mkcf.core.blocks import ratio
 from mkcf.core.graph.cuts import Cut, Cutter, attach
-from mkcf.core.graph.edges import NO_GROUP, TINY, Edges, Graph, join, row_end
+from mkcf.core.graph.edges import NO_GROUP, Edges, Graph, join, row_end
 from mkcf.core.graph.tree import Tree, grow, runs, speck_size
 from mkcf.core.graph.tuning import (
     CHANCE_DEPTH,
@@ -106,8 +107,7 @@ def choose(tree: Tree, levels: Sequence[Level]) -> Level:
     # Of two nested clusterings, the adjusted Rand index follows from their pairs alone.
     finer, coarser = np.minimum.outer(together, together), np.maximum.outer(together, together)
     by_chance = finer * coarser
-    agreement = (finer - by_chance) / np.maximum((finer + coarser) / 2 - by_chance, TINY)
-    np.fill_diagonal(agreement, 1)
+    agreement = ratio(finer - by_chance, (finer + coarser) / 2 - by_chance, 1)
     return candidates[np.argmax(agreement @ votes * votes**OWN_VOTE)]
 
 

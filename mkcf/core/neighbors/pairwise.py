@@ -145,7 +145,7 @@ def compare(
         index, rule = InvertedIndex.of(csr_array(b.points)), _Rule(a.dot, triangle=a is b)
         if linking:
             places = places[linking.order(len(places))]
-        sides = _Side.of(a), _Side.of(b, slice(None))
+        sides = _Side.as_rows(a), _Side.as_columns(b)
         _scan(SparseRows.of(a.points), places, index, *sides, rule, linking)
         return
     x, y = a.points, b.points
@@ -154,20 +154,20 @@ def compare(
         x, y = a.sketches, b.sketches
     side = tile_side(x.shape[1])
     height = side if chosen is None else max(1, min(side, GATHERED_ENTRIES // x.shape[1]))
-    tiles, own = spans(len(places), height), _Side.of(a)
+    tiles, own = spans(len(places), height), _Side.as_rows(a)
     # One buffer for all tiles: under some allocators, as Dask's, each new one is faulted in anew.
     buffer = np.empty(min(side, len(places)) * min(side, len(b.samples)), np.float32)
     for rows in tiles if a is b else ():  # This gives every list a floor.
         points, rule = a.points[rows], _Rule(a.dot, triangle=True)
         gram = _gram(points, points, buffer)
         _raise_floors(a.lists.take(rows), gram, points, a.dot)
-        _filter(gram, places[rows], a.points, points, own, _Side.of(a, rows), rule)
+        _filter(gram, places[rows], a.points, points, own, _Side.as_columns(a, rows), rule)
     for rows in tiles:
         left = x[rows if chosen is None else chosen[rows]]
         # A forest takes a tile on the diagonal only now, when it has edges that rule pairs out.
         first = 0 if a is not b else rows.start if linking else rows.stop
         for columns in spans(len(b.samples), side, first):
-            gram, other = _gram(left, y[columns], buffer), _Side.of(b, columns)
+            gram, other = _gram(left, y[columns], buffer), _Side.as_columns(b, columns)
             rule = _Rule(a.dot, a is b and columns == rows, sketched)
             if not rule.triangle:
                 _filter(gram, places[rows], a.points, b.points[columns], own, other, rule)
@@ -208,12 +208,15 @@ class _Side(NamedTuple):
     floors: Reals  # each list's last score, side by side so that testing them vectorises
 
     @classmethod
-    def of(cls, panel: Panel, rows: slice | None = None) -> "_Side":
-        """Some rows, as the columns of a tile; or all, as its rows, which need no `floors`."""
-        own = rows or slice(None)
-        indices, scores, _ = panel.lists.take(own)
-        floors = scores[: len(scores) if rows else 0, -1].copy()
-        return cls(panel.samples[own], panel.offsets[own], indices, scores, floors)
+    def as_columns(cls, panel: Panel, rows: slice = slice(None)) -> "_Side":
+        indices, scores, _ = panel.lists.take(rows)
+        return cls(panel.samples[rows], panel.offsets[rows], indices, scores, scores[:, -1].copy())
+
+    @classmethod
+    def as_rows(cls, panel: Panel) -> "_Side":
+        """A tile's rows are tested one at a time, so they need no `floors`."""
+        indices, scores, _ = panel.lists
+        return cls(panel.samples, panel.offsets, indices, scores, np.empty(0, scores.dtype))
 
 
 class _Rule(NamedTuple):

@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -37,6 +37,14 @@ _PLAIN_NUMBER = re.compile(r"(?ai)[-+]?(0|[1-9]\d*)([.,]\d+)?(e[-+]\d+)?")  # 00
 _BOOLEAN_LINE = re.compile(r'(?i)(.*[,;\t])?"?(true|false|[01](\.0+(e\+00)?)?)"?')
 _ROW_BYTES = 40  # a value in two forms, whether it is missing, and its id
 _PIECE = 2**13
+
+
+class _Flag(NamedTuple):
+    """The flag that asks for a column."""
+
+    name: str
+    obeys_header: bool = False  # whether --header applies to its table
+    wants_labels: bool = False  # so that a column named like labels is meant
 
 
 @dataclass(frozen=True)
@@ -91,7 +99,8 @@ def read_labels(
 ) -> Labelling:
     """`column`, or FILE::column, picks a column of a table or a member of a group."""
     with _opened(spec, options.encoding) as (file, path):
-        return _labels_in(file, path, column, options, "--column", Budget())
+        flag = _Flag("--column", obeys_header=True, wants_labels=True)
+        return _labels_in(file, path, column, options, flag, Budget())
 
 
 def read_vector(
@@ -104,17 +113,17 @@ def read_vector(
             budget.grant(f"Reading {root.origin}", 8 * root.most_lines())
             if not _are_booleans(root):
                 return Vector(root.origin, Texts(root.names()), None)
-        found = _labels_in(file, path, None, ReadOptions(encoding=encoding), flag, budget)
+        found = _labels_in(file, path, None, ReadOptions(encoding=encoding), _Flag(flag), budget)
     return Vector(found.origin, found.ids, found.values, found.missing)
 
 
 def read_captions(spec: str, options: ReadOptions, budget: Budget) -> tuple[Labelling, Texts]:
     """A text for each row, in little memory. The labelling has the ids, and numbers the rows."""
-    texts = Texts()
+    texts, flag = Texts(), _Flag("--captions", obeys_header=True)
     with _opened(spec, options.encoding) as (file, path):
         if isinstance(file.root, Text | Frame):
-            table = _open_table(file.root, options, path, "--captions", budget)
-            ids = _read_column(table, options, path, "--captions", texts.extend)[2]
+            table = _open_table(file.root, options, path, flag, budget)
+            ids = _read_column(table, options, path, flag, texts.extend)[2]
         else:
             vector, ids = _find_vector(file, path, None, budget)
             texts.extend(map(as_text, vector.entries(_PIECE)))
@@ -162,7 +171,7 @@ def labels_from_values(values: ArrayLike, origin: str) -> Labelling:
 
 
 def _labels_in(
-    file: File, path: str, column: str | None, options: ReadOptions, flag: str, budget: Budget
+    file: File, path: str, column: str | None, options: ReadOptions, flag: _Flag, budget: Budget
 ) -> Labelling:
     if not isinstance(file.root, Text | Frame):
         return _from_container(file, path, column, budget)
@@ -171,7 +180,7 @@ def _labels_in(
 
 
 def _open_table(
-    source: Text | Frame, options: ReadOptions, column: str, flag: str, budget: Budget
+    source: Text | Frame, options: ReadOptions, column: str, flag: _Flag, budget: Budget
 ) -> Table:
     """A first row that names the `column` to be read is a header."""
     if isinstance(source, Frame):
@@ -180,9 +189,8 @@ def _open_table(
     try:
         return TextTable(head, options)
     except HeaderInDoubt:
-        # The other flags have no --header, and the count will show an error.
-        has_option = flag in ("--column", "--captions")
-        if has_option and (not column or is_number(column.removeprefix("#"))):
+        # Where --header cannot settle it, a wrong guess shows in the count of rows.
+        if flag.obeys_header and (not column or is_number(column.removeprefix("#"))):
             raise
         return TextTable(head, replace(options, header=True))
 
@@ -191,13 +199,13 @@ def _read_column(
     table: Table,
     options: ReadOptions,
     stated: str,
-    flag: str,
+    flag: _Flag,
     keep: Callable[[Iterable[str]], None],
 ) -> tuple[int, Roles, Texts | None]:
     """Give `keep` the cells of the column that `flag` means. Returns that column, and the ids."""
-    picked = table.find(stated, flag) if stated else None
+    picked = table.find(stated, flag.name) if stated else None
     roles = Roles(table, options, picked)
-    column = roles.labels(picked, flag)
+    column = roles.labels(picked, flag.name, by_name=flag.wants_labels)
     is_own = _is_own(table)
     ids = Texts()
     count = 0
@@ -209,7 +217,7 @@ def _read_column(
     return column, roles, ids if any(ids) else None
 
 
-def _from_table(table: Table, options: ReadOptions, stated: str, flag: str) -> Labelling:
+def _from_table(table: Table, options: ReadOptions, stated: str, flag: _Flag) -> Labelling:
     everything = range(table.width)
     is_one_row = not table.header and len(table.cells(0)) == 1
     if is_one_row and not stated and all(table.kind(i) == "number" for i in everything):

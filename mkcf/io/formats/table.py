@@ -286,10 +286,9 @@ class Roles:
                 f"--id-column {id_name!r}."
             )
 
-    def labels(self, picked: int | None, flag: str) -> int:
-        """The `picked` column, the only one or, for --column, the one that is named like labels."""
+    def labels(self, picked: int | None, flag: str, by_name: bool) -> int:
+        """The `picked` column, the only one or, `by_name`, the one that is named like labels."""
         table = self._table
-        by_name = flag == "--column"
         candidates = (by_name and self.named(LABEL_NAME)) or self.columns
         if len(self.columns) == 2 and self.ids is None and self._options.id_column is None:
             first, second = self.columns

@@ -162,7 +162,7 @@ def report(request: Request, output: Path, runtime: Runtime) -> None:
         reporter.note(f"Showing {source}, the best of the sweep")
     fitted = Fitted(source, request.store)
     sweep = _sweep_around(source, fitted.clusters)
-    trace = fitted.opened.trace()  # read last, as it fails if the result was replaced meanwhile
+    trace = fitted.trace()  # read last, as it fails if the result was replaced meanwhile
     with atomic.writing(output):
         require_apart(output, [request.truth, request.captions])
         atomic.require_vacant(output, lambda path: starts_with(path, OPENING), "mkcf report")
