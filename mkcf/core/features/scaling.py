@@ -23,6 +23,7 @@ from mkcf.core.blocks import (
 from mkcf.core.jit import compiled
 from mkcf.options import BuildOptions, Metric, Scale
 from mkcf.presets import PRESETS
+from mkcf.result import dense
 from mkcf.types import Block, Floats, Indices, Mask, Reals
 
 AnyScale: TypeAlias = Scale | Literal["balanced", "log_counts"]  # only the rule chooses those two
@@ -243,7 +244,7 @@ def are_counts(rows: Block) -> bool:
         return False
     if is_mostly_absent(rows):
         return True
-    amounts = rows.toarray() if isinstance(rows, csr_array) else rows
+    amounts = dense(rows)
     rare, common = np.quantile(amounts.mean(axis=0), [0.1, 0.9])
     return bool(common > 5 * rare) or _are_skewed(amounts)
 

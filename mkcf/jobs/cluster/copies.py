@@ -13,7 +13,7 @@ from mkcf.core.graph.tuning import SPECK
 from mkcf.io.sources.row_blocks import reading_memory, row_blocks
 from mkcf.io.store.store import Store
 from mkcf.jobs.views import load_embedding, load_view
-from mkcf.spans import spans
+from mkcf.spans import spans, with_spans, within
 from mkcf.types import Floats, Labels, Positions
 
 MOST_GROUPS = 4096  # the largest are compared
@@ -65,13 +65,12 @@ def around_copies(
 def _points(store: Store, view: int, rows: Positions) -> csr_array:
     """These rows of a view, which are in order, as the search saw them."""
     embedding, stored = load_embedding(store, view), load_view(store, view)
-    points, top = [], 0
-    for block in row_blocks(stored.source, reading_memory(stored.source)):
-        own = rows[(rows >= top) & (rows < top + block.shape[0])]
+    points = []
+    for span, block in with_spans(row_blocks(stored.source, reading_memory(stored.source))):
+        own = within(rows, span)
         if len(own):
-            batches = stored.batches.codes[own] if stored.batches else None
-            points.append(csr_array(embedding.embed(block[own - top], batches), dtype=np.float64))
-        top += block.shape[0]
+            batches = stored.batches.codes[span][own] if stored.batches else None
+            points.append(csr_array(embedding.embed(block[own], batches), dtype=np.float64))
     return vstack(points, format="csr") * embedding.unit
 
 
